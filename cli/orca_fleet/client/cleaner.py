@@ -148,9 +148,6 @@ class Cleaner:
                     await take(step)
         return self._outcome(dry_run=False)
 
-    def declined(self) -> Cleanup:
-        return replace(self._outcome(dry_run=False), removed=[])
-
     def _outcome(self, *, dry_run: bool) -> Cleanup:
         steps = [step for each in self._steps.values() for step in each]
         return Cleanup(
@@ -199,7 +196,7 @@ class Cleaner:
             _stay_for(rules.worktree_in_use(entry, jobs, self._away))
             _stay_for(rules.TOO_RECENT if entry.idle_seconds < self._older_than else None)
             reason, step.remove = await self._worktree_removal(entry)
-            step.item = replace(item, reason=reason)
+            step.item = replace(item, reason="; ".join([reason, *rules.trashed(entry)]))
         except (_Stays, FleetError) as error:
             step.keep(str(error))
         self._by_path[entry.host, tree.path] = self._add(step)

@@ -35,22 +35,18 @@ class CleanupCalls(Part):
         older_than: float = 0,
         dry_run: bool = False,
         only: Cleanup | None = None,
-        confirm: Callable[[Cleanup], bool] = lambda _: True,
         request_id: str | None = None,
     ) -> Cleanup:
         """Removes the jobs and plans that are over, with their worktrees and branches, if no work is lost.
 
-        `confirm` is given what would be removed, and may decline. With `only`, which an earlier dry run
-        gave, nothing goes that it did not list.
+        With `only`, which an earlier dry run gave, nothing goes that it did not list.
         """
         from orca_fleet.client.cleaner import Cleaner
 
         async def work() -> Cleanup:
             cleaner = Cleaner(self, host, repo, older_than, only)
             planned = await cleaner.survey()
-            if dry_run:
-                return planned
-            return await cleaner.remove() if confirm(planned) else cleaner.declined()
+            return planned if dry_run else await cleaner.remove()
 
         request = ("clean", host, repo and str(repo), older_than)
         state = self.connection.paths.state

@@ -6,6 +6,7 @@ from orca_fleet.client import outcomes
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Task
 from orca_fleet.client.models.pull_requests import PullRequest
+from orca_machine.git.run import some
 from orca_proto.loss_kinds import LossKind
 from orca_proto.v1.code_pb2 import WorktreeEntry
 
@@ -57,6 +58,11 @@ def only_there(entry: WorktreeEntry) -> str | None:
     """What the worktree holds that exists nowhere else. Ignored files go to the trash, and do not count."""
     losses = [f"{each.kind}: {each.count}" for each in entry.losses if each.kind != LossKind.IGNORED]
     return f"it has work that is nowhere else ({', '.join(losses)})" if losses else None
+
+
+def trashed(entry: WorktreeEntry) -> list[str]:
+    ignored = (each for each in entry.losses if each.kind == LossKind.IGNORED)
+    return [f"to the trash: {some(each.names, each.count)}" for each in ignored]
 
 
 def plan_stays(tasks: Sequence[Task], jobs: Sequence[Job], away: Collection[str]) -> str | None:

@@ -1,13 +1,13 @@
 """orca-fleet clean."""
 
 from dataclasses import replace
+from functools import partial
 
-from orca_fleet.client.models.cleanup import Cleanup
 from orca_fleet.commands import confirming, options
 from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import ONLY_HOST, ONLY_REPO, REQUEST_ID
 from orca_fleet.commands.registry import command, option, switch
-from orca_fleet.render import cleanup_text
+from orca_fleet.render import cleanup_text, layout
 
 
 @command("clean")
@@ -24,18 +24,18 @@ async def _clean(
 
     Work that is not merged always stays, and you are told why.
     """
+    clean = partial(cli.fleet.clean, host=host, repo=repo, older_than=options.duration(older_than) or 0)
     already_shown = []
-
-    def confirm(planned: Cleanup) -> bool:
-        if planned.removed and not yes:
-            confirming.removal(cleanup_text.summary(planned))
-            already_shown.extend(planned.kept)
-        return True
-
-    seconds = options.duration(older_than) or 0
-    done = await cli.fleet.clean(
-        host=host, repo=repo, older_than=seconds, dry_run=dry_run, confirm=confirm, request_id=request_id
-    )
+    if yes:
+        done = await clean(dry_run=dry_run, request_id=request_id)
+    else:
+        done = await clean(dry_run=True)
+        if done.removed and not dry_run:
+            confirming.removal(cleanup_text.summary(done, layout.width()))
+            already_shown = done.kept
+            # It looks again, as the answer may have taken a while.
+            done = await clean(only=done, request_id=request_id)
+        done = replace(done, dry_run=dry_run)
     news = replace(done, kept=[each for each in done.kept if each not in already_shown])
-    cli.result({**vars(done), "uncovered": list(done.uncovered)}, cleanup_text.summary(news))
+    cli.result({**vars(done), "uncovered": list(done.uncovered)}, cleanup_text.summary(news, layout.width()))
     cli.note_uncovered(done.uncovered)

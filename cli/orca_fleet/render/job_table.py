@@ -13,6 +13,8 @@ from orca_proto.plurals import count
 _SANDBOXED = "*"
 # How far each of these columns may be cut, so that the details have room.
 _LEAST_WIDTHS = {"NAME": 16, "HOST": 8, "REPO": 8}
+# Once names have to be cut anyway, they give up this much more, for a tool call with its path.
+_MORE_DETAIL = 8
 
 _Row = dict[str, str | None]
 
@@ -76,7 +78,7 @@ class _Table:
     def cut_names(self, width: int) -> None:
         """The widest gives way first. Names lose their middles, as those of a group differ at their ends."""
         sizes = {each: self.width_of(each) for each in _LEAST_WIDTHS if each in self.columns}
-        for _ in range(self.lacking(width)):
+        for _ in range(self.lacking(width) + _MORE_DETAIL):
             widest = max(sizes, key=lambda each: sizes[each] - _LEAST_WIDTHS[each])
             sizes[widest] -= sizes[widest] > _LEAST_WIDTHS[widest]
         for row in self.rows:

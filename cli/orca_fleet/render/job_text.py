@@ -194,7 +194,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
             f"{each['from']} to {each['to']}: {each['reason']}" for each in shown.downgrades
         ),
         "state": shown.state and f"{shown.state}{interrupted} since {when(shown.state_since)}{doubt}",
-        "because": shown.state and f"{shown.state_reason} (from {source})",
+        "because": shown.state and f"{shortened(shown, shown.state_reason or '')} (from {source})",
         "asks": shown.question and shortened(shown, shown.question.text),
         "options": options(shown.question),
         "to answer": _how_to_answer(shown),
@@ -215,7 +215,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "taken over by": shown.successor,
         "last message": shown.last_message,
         "history": "\n".join(
-            f"{when(each.at)}  {each.state or '-':<7}  {cell(each.reason)}"
+            f"{when(each.at)}  {each.state or '-':<7}  {cell(shortened(shown, each.reason))}"
             for each in shown.state_history[-5:]
         ),
     }

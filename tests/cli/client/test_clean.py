@@ -6,6 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from orca_fleet.client import cleanup_rules, convert
+from orca_proto.v1 import controller_pb2
+from orca_proto.v1.code_pb2 import WorktreeEntry
 from tests.lab import forges
 from tests.lab.repositories import commit
 from tests.lab.waiting import eventually
@@ -21,6 +24,25 @@ def names(items, kind):
 
 def branches(lab):
     return lab.git("branch", "--list", "--format=%(refname:short)", "orca/*").split()
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"hibernated": True},
+        {"recovery": "RECOVERY_HELD"},
+        {"recovery": "RECOVERY_PENDING"},
+        {"recovery": "RECOVERY_IDLE"},
+        {"status": {"delivery": {"stage": "STAGE_QUEUED"}}},
+        {"check": {"state": "CHECK_RUNNING"}},
+    ],
+)
+def test_a_job_that_may_go_on_keeps_its_worktree_until_another_has_taken_over(record):
+    def stays(**more):
+        job = convert.job(controller_pb2.Job(record=record | more, verdict="VERDICT_EXITED"))
+        return cleanup_rules.worktree_in_use(WorktreeEntry(state="ready", work="merged"), [job], [])
+
+    assert stays() and not stays(successor="next")
 
 
 def test_clean_takes_what_is_merged_and_says_why_the_rest_stays(lab, desk):
@@ -71,11 +93,16 @@ def test_a_squash_counts_and_whatever_was_done_after_it_stays(lab, desk):
     lab.git("switch", "orca/added")
     lab.commit({"mine": "mine\n"})
     lab.git("switch", "main")
+    lab.git("worktree", "add", lab.laptop / "review", "orca/squashed")
+    lab.git("branch", "orca/own")
 
     done = desk.fleet.clean()
 
     assert names(done.removed, "worktree") == names(done.removed, "job") == ["added", "by-hand", "squashed"]
-    assert branches(lab) == ["orca/added", "orca/more", "orca/spaces", "orca/stash"]
+    assert branches(lab) == [
+        f"orca/{each}" for each in ("added", "more", "own", "spaces", "squashed", "stash")
+    ]
+    assert "checked out in" in listed(done.kept)["branch", "orca/squashed"]
     assert listed(done.kept)["branch", "orca/added"] == "you have added commits to it"
     assert (trees["spaces"] / "spaces").read_text() == "    x\n"
     assert desk.fleet.clean().removed == []
@@ -142,3 +169,26 @@ def test_what_is_on_a_silent_host_or_still_has_a_process_stays(lab, desk):
     assert lab.json("rm", "--exited")["jobs"] == []
     os.kill(int(desk.output("server")), signal.SIGTERM)
     eventually(lambda: names(desk.fleet.clean().removed, "job") == ["server"], "its removal")
+
+
+@pytest.mark.extended
+def test_a_fetched_merge_counts_and_repo_and_age_narrow_it(lab, desk):
+    lab.repository()
+    other = lab.laptop / "other"
+    lab.git("clone", "--quiet", lab.cwd, other)
+    desk.work("here")
+    desk.work("there", commit("there"), repo=other)
+    desk.work("clone", repo=f"local:{other}")
+    desk.fleet.pull("there", repo=other)
+    lab.git("fetch", "--quiet", other, "orca/there")
+    lab.git("merge", "--squash", "FETCH_HEAD")
+    lab.git("commit", "--message", "Squashed upstream")
+    assert desk.fleet.clean(repo=other).removed == []
+    lab.git("fetch", "--quiet", cwd=other)
+
+    assert names(desk.fleet.clean(older_than=3600, dry_run=True).removed, "job") == []
+    done = lab.json("clean", "--repo", other, "--yes")
+
+    assert [each["name"] for each in done["removed"]] == ["there", "there", "orca/there"]
+    assert names(desk.fleet.clean(repo=f"local:{other}").removed, "job") == ["clone"]
+    assert [job.name for job in desk.fleet.jobs()] == ["here"]
