@@ -81,7 +81,17 @@ def reference(file: Attachment) -> str:
 
 
 def listed(text: str, files: Iterable[Attachment]) -> str:
-    return "\n".join([text, *(f"[attached: {reference(each)}]" for each in files)])
+    return "\n".join([text, *(line(reference(each)) for each in files)])
+
+
+def line(reference: str) -> str:
+    return f"[attached: {reference}]"
+
+
+def listed_last(draft: str) -> str:
+    """For a draft that has the lines of its files where they were dropped. Each leaves its name there."""
+    references = dict.fromkeys(_LINE.findall(draft))
+    return "\n".join([_LINE.sub(lambda found: found[1].partition("/")[2], draft), *map(line, references)])
 
 
 def split(prompt: str) -> tuple[str, list[str]]:

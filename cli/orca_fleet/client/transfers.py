@@ -4,8 +4,9 @@ import asyncio
 import contextlib
 import os
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from orca_fleet.client import convert, socket_owner
 from orca_fleet.client.listing import ListCalls
@@ -13,10 +14,10 @@ from orca_fleet.client.login import Progress
 from orca_fleet.client.models.hosts import Copied, Forward, Port
 from orca_fleet.client.part import Part
 from orca_fleet.client.socket_owner import Peer
-from orca_proto import request_ids, rpc
+from orca_proto import rpc
 from orca_proto.credit import MOST_FRAME
 from orca_proto.errors import Code, FleetError
-from orca_proto.v1.host_admin_pb2 import CopyRequest, Location, PortRequest, TunnelFrame
+from orca_proto.v1.host_admin_pb2 import Location, PortRequest, TunnelFrame
 from orca_proto.v1.model_pb2 import Empty
 
 _LOOPBACK = "127.0.0.1"
@@ -148,22 +149,32 @@ class TransferCalls(Part):
 
     async def copy(
         self,
-        source: str | os.PathLike[str],
+        source: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
         target: str | os.PathLike[str],
         *,
         progress: Progress | None = None,
         request_id: str | None = None,
     ) -> Copied:
-        """As `cp -R`. Either may be "HOST:path" or "JOB:path". Nothing changes until all has arrived."""
-        request = CopyRequest(
-            request_id=request_id or request_ids.generate(),
-            source=_location(source),
-            target=_location(target),
-        )
-        if not request.source.place and not request.target.place:
-            raise FleetError(
-                Code.BAD_INPUT, "both paths are on this machine", "Write one as HOST:path or JOB:path."
-            )
+        """As `cp -R`. Either may be "HOST:path" or "JOB:path". Nothing changes until all has arrived.
+
+        A list of sources goes into the folder `target`, one after another.
+        """
         from orca_fleet.client import file_copy
 
-        return await self.connection.call(lambda channel: file_copy.run(channel, request, progress))
+        named = [source] if isinstance(source, str | os.PathLike) else list(source)
+        requests = file_copy.requests(list(map(_location, named)), _location(target), request_id)
+        done: list[Copied] = []
+        for request in requests:
+            try:
+                done.append(
+                    await self.connection.call(partial(file_copy.run, request=request, progress=progress))
+                )
+            except FleetError as error:
+                if done:
+                    error.message += f"\n  copied before that: {', '.join(map(str, named[: len(done)]))}"
+                raise
+        return Copied(
+            files=sum(each.files for each in done),
+            bytes=sum(each.bytes for each in done),
+            skipped=sum(each.skipped for each in done),
+        )

@@ -34,11 +34,11 @@ async def _forward(
 @command("cp")
 async def _cp(
     cli: Invocation,
-    source: str = argument("SRC", "A path, HOST:path or JOB:path."),
-    target: str = argument("DST", "As SRC. If it is a folder, the copy goes inside."),
+    source: list[str] = argument("SRC...", "A path, HOST:path or JOB:path."),
+    target: str = argument("DST", "As SRC. If it is a folder, as it has to be for several, they go inside."),
     request_id: str | None = REQUEST_ID,
 ) -> None:
-    """Copy a file or a folder to or from a host. Paths start at the host's home or the job's folder."""
+    """Copy files or folders to or from a host. Paths start at the host's home or the job's folder."""
     with contextlib.closing(progress_bar.Progress(cli)) as progress:
         copied = await cli.fleet.copy(source, target, progress=progress, request_id=request_id)
     if copied.skipped:

@@ -136,6 +136,11 @@ async def copy_output(
     exact = raw or (job.mode == "pipes" and not os.isatty(descriptor))
     colour = layout.has_colour(descriptor)
     plain = PlainText(keep_colour=colour)
+    job_writes = None
+    if raw:
+        from orca_fleet.terminal.clipboard import JobWrites
+
+        job_writes = JobWrites(cli.fleet.connection)
     try:
         async with contextlib.aclosing(cli.fleet.logs(job.id, follow=follow, tail=tail)) as log:
             async for piece in log:
@@ -143,6 +148,8 @@ async def copy_output(
                     amount = f"{piece.missing} bytes are missing" if piece.missing else "the log breaks off"
                     cli.note(f"[gap: {amount} at offset {piece.offset}: {piece.cause}]")
                 else:
+                    if job_writes:
+                        job_writes.watch(piece)
                     console.write(piece if exact else plain.feed(piece), descriptor)
     finally:
         if colour and not exact:

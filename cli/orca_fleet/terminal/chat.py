@@ -8,7 +8,9 @@ from typing import TYPE_CHECKING
 
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.terminal import console
+from orca_fleet.terminal.pasting import Pasting
 from orca_machine.daemon import service
+from orca_proto import attachments
 from orca_proto.errors import FleetError
 from orca_proto.names import printable
 
@@ -50,6 +52,9 @@ class Chat:
         # The log's last line, while it has not ended.
         self._unended = ""
         self._pasting = False
+        self._files = Pasting(fleet, job.id, job.host, self)
+        # Has the last row while a file is being sent.
+        self._status = ""
         # What is still to be sent: a message, or None for an interrupt.
         self._outbox: asyncio.Queue[str | None] = asyncio.Queue()
 
@@ -57,13 +62,26 @@ class Chat:
         """Returns when the job has exited."""
         self._display.write(_PASTE_ON.encode())
         self._show(f"[{self._job.name} on {self._job.host}: {self._help}]\n")
-        await service.race(self._follow(), self._send_all())
+        try:
+            await service.race(self._follow(), self._send_all())
+        finally:
+            self._files.give_up()
 
     def type(self, keys: bytes) -> None:
         if self.typing:
-            for key in _KEY.findall(self._decoder.decode(keys).replace("\r\n", "\r")):
-                self._press(key)
+            self._files.type(keys)
+
+    def take_keys(self, keys: bytes) -> None:
+        for key in _KEY.findall(self._decoder.decode(keys).replace("\r\n", "\r")):
+            self._press(key)
         self._show()
+
+    def show_status(self, text: str) -> None:
+        self._status = text
+        self._show()
+
+    def show_failure(self, text: str) -> None:
+        self._show(f"[{text}]\n")
 
     def reply(self, data: bytes) -> None:
         """A chat asks its terminal nothing."""
@@ -72,15 +90,17 @@ class Chat:
         self._show()
 
     async def flush(self) -> None:
+        self._files.give_up()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._outbox.join(), _FLUSH_SECONDS)
 
     def _show(self, lines: str = "") -> None:
         """Writes them above the last row, which has the draft, or else the line that is still coming."""
         columns, _ = self._display.size()
-        cells_each = 1 if (self._draft + self._unended).isascii() else 2  # at most
+        cells_each = 1 if (self._draft + self._unended + self._status).isascii() else 2  # at most
         room = columns // cells_each - 3
         last = f"> {self._draft[-room:]}" if self._draft or not self._unended else self._unended[-room:]
+        last = f"[{self._status[:room]}]" if self._status else last
         text = printable(lines).replace("\n", "\r\n") + re.sub(r"\s", " ", printable(last))
         self._display.write(f"\r\x1b[K{text}".encode())
 
@@ -123,5 +143,7 @@ class Chat:
             await self._fleet.answer(
                 job.id, allow=allow, text=text if allow is None else None, question=job.question.id
             )
-        elif (job := (await self._fleet.prompt_or_keep(job.id, text, None))[0]).delivery == "queued":
+            return
+        (job,) = await self._fleet.prompt_or_keep(job.id, attachments.listed_last(text), None)
+        if job.delivery == "queued":
             self._show(f"[queued: {job.delivery_reason}]\n")

@@ -13,6 +13,7 @@ from orca_fleet.client import reconnect
 from orca_fleet.client.attach_stream import AttachStream, Outbox, attach, went_silent
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.reconnect import QUICK_RETRY_SECONDS, RETRY_SECONDS
+from orca_fleet.terminal.pasting import Pasting
 from orca_proto import modes, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Empty, Size
@@ -59,6 +60,7 @@ class Session:
             job=job, viewer=os.urandom(8).hex(), read_only=read_only, takeover=takeover, scrollback=True
         )
         self._outbox = Outbox()
+        self._pasting = Pasting(fleet, job, host, self)
         self._typing = not read_only  # what is typed while the first connection is made is kept
         self._has_painted = False
         self._down = False
@@ -71,10 +73,26 @@ class Session:
         try:
             await reconnect.call(self._connect, self._recover)
         finally:
+            self._pasting.give_up()
             self._end_break()
 
     def type(self, keys: bytes) -> None:
         """What the person typed or pasted."""
+        if self._typing:
+            self._pasting.type(keys)
+
+    def show_status(self, text: str) -> None:
+        if not text:
+            self._outbox.put_nowait(AttachInput(repaint=Empty()))
+        elif not self._down:
+            self._display.banner(text)
+
+    def show_failure(self, text: str) -> None:
+        self._notice = text
+        self._outbox.put_nowait(AttachInput(repaint=Empty()))
+
+    def take_keys(self, keys: bytes) -> None:
+        """The same, with the host's paths in place of dropped files."""
         self.reply(keys)
 
     def reply(self, data: bytes) -> None:
@@ -92,6 +110,7 @@ class Session:
         self._outbox.put_nowait(AttachInput(resize=self._size()))
 
     async def flush(self) -> None:
+        self._pasting.give_up()
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._outbox.join(), 0 if self._down else _FLUSH_SECONDS)
 
@@ -170,9 +189,11 @@ class Session:
         match frame.WhichOneof("kind"):
             case "output":
                 self._display.write(frame.output)
+                self._pasting.watch(frame.output)
                 return len(frame.output)
             case "paint":
                 self._display.write(frame.paint.data)
+                self._pasting.watch(frame.paint.data)
                 if frame.paint.last:
                     self._painted()
                 return len(frame.paint.data)

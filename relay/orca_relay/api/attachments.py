@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from orca_machine.files import uploads
 from orca_proto import names
+from orca_proto.attachments import line, reference
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.attachments_pb2 import UploadFrame, UploadOpen
 from orca_relay.agents.delivery import prompt_files
@@ -39,5 +40,7 @@ class AttachmentsServicer(Servicer):
                 "Stop the job and resume it.",
             )
         path = await attachments.receive(job.attachments, opening.file, chunks)
+        if job.record.structured:
+            return line(reference(opening.file))
         tracker = self.statuses.of(job)
         return prompt_files.as_dropped(path, tracker.status.agent if tracker.has_agent else None)

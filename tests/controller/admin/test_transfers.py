@@ -261,3 +261,24 @@ def test_a_file_that_replaces_another_is_open_to_no_more_people_than_either(tmp_
     modes = {path.name: path.stat().st_mode & 0o7777 for path in (tmp_path / "top").iterdir()}
     assert modes == {"secret": 0o600, "open": 0o644, "shared": 0o750, "new": 0o755}
     assert (tmp_path / "top/shared").stat().st_gid == group
+
+
+def test_several_sources_go_into_a_folder_and_a_fault_says_how_far_they_came(lab):
+    for name in ("a", "sub/a", "sub/b"):
+        (lab.cwd / name).parent.mkdir(exist_ok=True)
+        (lab.cwd / name).write_text(name)
+    (target := lab.laptop / "in").mkdir()
+
+    def refusal(*arguments):
+        return lab.error("cp", *arguments, status=None)["message"]
+
+    assert "no folder" in refusal("a", "sub", "local:none")
+    assert "no file or folder" in refusal("a", "none", "local:in")
+    assert "name of an earlier source" in refusal("a", "sub/a", "local:in")
+    assert list(target.iterdir()) == []
+    for _ in range(2):
+        copied = lab.json("cp", "a", "sub", "local:in", "--request-id", "once")
+        assert copied == {"files": 3, "bytes": 11, "skipped": 0}
+    assert [(target / name).read_text() for name in ("a", "sub/b")] == ["a", "sub/b"]
+    assert "copied before that: local:in/sub/b" in refusal("local:in/sub/b", "local:none", ".")
+    assert (lab.cwd / "b").read_text() == "sub/b"

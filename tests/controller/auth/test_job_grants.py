@@ -119,7 +119,7 @@ def test_a_refusal_is_refunded_only_if_no_other_call_has_had_its_id():
     assert asyncio.run(spent_after("call", "refused", "call", "call", "refused", "refused")) == [1, 1]
 
 
-def test_a_job_cannot_have_the_controller_push_with_the_user_s_login():
+def test_a_job_cannot_use_the_user_s_login_for_a_push_nor_the_files_that_the_user_has_uploaded():
     grants = SimpleNamespace(by_job={"boss": Grant(host="big", hosts=["big"])})
     replicas = SimpleNamespace(
         with_role_of=lambda *_: SimpleNamespace(exited=False, removed=False, record=JobRecord())
@@ -129,3 +129,5 @@ def test_a_job_cannot_have_the_controller_push_with_the_user_s_login():
 
     with pytest.raises(FleetError, match="may not use a forge"):
         asyncio.run(guard.check(RunRequest(publication={"pull_request": {"following": True}}), first=False))
+    with pytest.raises(FleetError, match="may not attach files"):
+        asyncio.run(guard.check(RunRequest(files=[{"upload": "of the user"}]), first=False))
