@@ -107,7 +107,9 @@ def _commands(command, path):
     required = [f"argument {at}" for at, each in enumerate(arguments) if each.required]
     required += sorted(max(each.opts, key=len) for each in options if each.required)
     yield f"command {path} needs {required}"
-    yield from (f"command {path} argument {at} takes {each.nargs}" for at, each in enumerate(arguments))
+    for at, each in enumerate(arguments):
+        counts = [each.nargs, 1] if each.nargs == -1 else [each.nargs]  # any number includes one
+        yield from (f"command {path} argument {at} takes {count}" for count in counts)
     for option in options:
         value = "" if option.is_flag else " VALUE..." if option.multiple else " VALUE"
         yield from (f"command {path} {flag}{value}" for flag in (*option.opts, *option.secondary_opts))
