@@ -129,7 +129,10 @@ class Form(Modal[bool]):
     def action_go(self, step: int) -> None:
         fields = list(self._fields.values())
         at = next((at for at, field in enumerate(fields) if field is self.focused), 0)
-        self.set_focus(fields[(at + step) % len(fields)])
+        field = fields[(at + step) % len(fields)]
+        self.set_focus(field)
+        if isinstance(field, Line):  # so that typing replaces what is offered
+            field.call_later(field.select_all)
 
     def action_page(self, step: int) -> None:
         self._texts.scroll_relative(y=step * max(1, self._texts.size.height - 1), animate=False)

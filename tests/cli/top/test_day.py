@@ -45,7 +45,7 @@ def test_an_agent_is_started_reviewed_merged_and_removed(lab, fakes, repository,
     top.type("\r")
     top.sees("there is no folder")
     top.sees("~/nowhere")
-    top.type("\t\x15~/work\r")
+    top.type("\t~/work\r")
     top.sees("opened fix")
     top.sees("- work")
     job = fakes.rest("fix")
