@@ -84,6 +84,8 @@ class Connection:
         self.in_job = not home and job_variables.JOB in os.environ
         # Tells the user of something that is no failure.
         self.notice = notice
+        # Tells them how far a transfer or a setup has come, which is of no interest afterwards.
+        self.progress = notice
         folder = Path(home).resolve() if home else fleet_home()
         self.paths = controller_paths(folder)
         self.location = ControllerLocation(folder)
@@ -176,7 +178,7 @@ class Connection:
             report = Report()
             async for report in method(request):
                 if report.progress:
-                    self.notice(report.progress)
+                    self.progress(report.progress)
             return report
 
         return await self.call(read)

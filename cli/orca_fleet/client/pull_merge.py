@@ -137,7 +137,8 @@ class PullMergeCalls(Part):
         is_near = not self.connection.in_job and not self.connection.location.server.exists()
 
         async def fetch(channel: rpc.Channel) -> None:
-            await Peer("the controller", channel, is_near=is_near).fetch(git, [result], self._notice)
+            peer = Peer("the controller", channel, is_near=is_near)
+            await peer.fetch(git, [result], self.connection.progress)
 
         await self.connection.call(fetch)
 

@@ -177,7 +177,8 @@ async def call_with_code(
     async def send(channel: rpc.Channel) -> None:
         peer, notice = Peer("the controller", channel), connection.notice
         for (_, commit), (git, project, name) in uploads.items():
-            if absent := await peer.send(git, project, commit, notice, checkout.settings.get(name, b"")):
+            settings = checkout.settings.get(name, b"")
+            if absent := await peer.send(git, project, commit, connection.progress, settings):
                 notice(f"{len(absent)} LFS files are not here, and may stay pointers; see `git lfs fetch`")
 
     await connection.call(send)

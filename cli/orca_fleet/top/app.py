@@ -93,6 +93,21 @@ class _Line(Static):
             self.update(text, layout=False)
 
 
+class _Summary(Static):
+    """The counts matter more than the name, if there is no room for both."""
+
+    _counts = Text()
+
+    def put(self, counts: Text) -> None:
+        if counts != self._counts:
+            self._counts = counts
+            self.refresh()
+
+    def render(self) -> Text:
+        whole = Text.assemble(("orca-fleet  ", "bold"), self._counts)
+        return whole if len(whole) <= self.size.width else self._counts
+
+
 class Top(App[None]):
     CSS_PATH = "top.tcss"
     ENABLE_COMMAND_PALETTE = False
@@ -118,7 +133,7 @@ class Top(App[None]):
         self._rows = self.overview.jobs
         self._view = VIEWS[0]
         self._chosen_id: str | None = None
-        self._summary, self._keys = _Line(id="summary"), _Line(id="keys")
+        self._summary, self._keys = _Summary(id="summary"), _Line(id="keys")
         self._hosts = Panel("hosts", "Asking the controller")
         self.jobs_list = JobList(self._rows)
         self._plans = CursorList("plans", "No plans. `orca-fleet dispatch` starts one.")
@@ -228,9 +243,7 @@ class Top(App[None]):
 
     def _take(self, change: Change, *, first: bool) -> None:
         """The controller's heartbeat arrives here too, as an empty change, which updates the ages."""
-        self._summary.put(
-            lines.summary(self._rows.values(), self.overview.hosts, self._summary.size.width or 80)
-        )
+        self._summary.put(lines.tally(self._rows.values(), self.overview.hosts))
         if change.jobs or first:
             self._list_jobs()
             self._news.set()
@@ -282,8 +295,12 @@ class Top(App[None]):
     def _list_hosts(self) -> None:
         hosts, trouble = self.overview.hosts, self.overview.trouble
         width = lines.width_of([host.name for host in hosts])
-        shown = [lines.trouble(trouble)] if trouble else [lines.host(host, width) for host in hosts]
-        self._hosts.fill(len(shown), shown.__getitem__)
+        if trouble:
+            self._hosts.fill(1, lambda _: lines.trouble(trouble))
+        else:
+            self._hosts.fill(
+                len(hosts), lambda index: lines.host(hosts[index], width, self._hosts.size.width)
+            )
 
     def _list_plans(self) -> None:
         plans = self.overview.plans()

@@ -60,6 +60,7 @@ class Asking:
         """Returns once its dialog is open, so that text typed ahead is not taken for keys."""
         begun = self._begun = asyncio.Event()
         self.is_waiting = True
+        self._app.clear_notifications()  # which would cover the dialog
 
         async def run() -> None:
             await self.report(work)

@@ -3,8 +3,8 @@
 Work on a repository reads files and starts git, hooks, ssh and gpg. In the dashboard's process that would
 hold up the keys, and whatever asked for a password would write across the screen.
 
-The call arrives pickled on stdin. Stdout carries pickles back, each after its length: notices, and last the
-answer. Both ends are this program.
+The call arrives pickled on stdin. Stdout carries pickles back, each after its length: notices, progress,
+and last the answer. Both ends are this program.
 """
 
 import asyncio
@@ -17,7 +17,8 @@ import struct
 import sys
 import termios
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_machine import programs
@@ -25,6 +26,7 @@ from orca_proto.errors import Code, FleetError
 
 _Answer = TypeVar("_Answer")
 Call = Callable[[AsyncFleet], Awaitable[_Answer]]
+Kind = Literal["notice", "progress", "answer"]
 
 _LENGTH = struct.Struct("!I")
 # It fits a dialog at 80x24, and pinentry's box fits in it.
@@ -34,11 +36,11 @@ _READ_BYTES = 4096
 
 class Child:
     def __init__(
-        self, fleet: AsyncFleet, on_notice: Callable[[str], None], on_output: Callable[[bytes], None]
+        self, fleet: AsyncFleet, on_line: Callable[[Kind, str], None], on_output: Callable[[bytes], None]
     ) -> None:
         """`on_output` gets what is written to its terminal, which only a program that asks something does."""
         self._home = fleet.connection.given_home
-        self._on_notice, self._on_output = on_notice, on_output
+        self._on_line, self._on_output = on_line, on_output
         self._terminal: int | None = None
 
     def type(self, keys: bytes) -> None:
@@ -94,10 +96,10 @@ class Child:
     async def _read_answer(self, stream: asyncio.StreamReader) -> Any:
         while True:
             (length,) = _LENGTH.unpack(await stream.readexactly(_LENGTH.size))
-            is_answer, value = pickle.loads(await stream.readexactly(length))
-            if is_answer:
+            kind, value = pickle.loads(await stream.readexactly(length))
+            if kind == "answer":
                 return value
-            self._on_notice(value)
+            self._on_line(kind, value)
 
 
 async def _serve(terminal: str) -> None:
@@ -107,13 +109,14 @@ async def _serve(terminal: str) -> None:
     os.dup2(os.open(terminal, os.O_RDWR), 0)
     fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 
-    def reply(value: object, *, is_answer: bool = False) -> None:
-        data = pickle.dumps((is_answer, value))
+    def reply(kind: Kind, value: object) -> None:
+        data = pickle.dumps((kind, value))
         with contextlib.suppress(BrokenPipeError):
             replies.write(_LENGTH.pack(len(data)) + data)
             replies.flush()
 
-    fleet = AsyncFleet(home, on_notice=reply)
+    fleet = AsyncFleet(home, on_notice=partial(reply, "notice"))
+    fleet.connection.progress = partial(reply, "progress")
     work = asyncio.ensure_future(call(fleet))
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         asyncio.get_running_loop().add_signal_handler(number, lambda: work.cancelling() or work.cancel())
@@ -126,7 +129,7 @@ async def _serve(terminal: str) -> None:
     except asyncio.CancelledError:
         answer = cancelled()
     await fleet.close()
-    reply(answer, is_answer=True)
+    reply("answer", answer)
 
 
 def cancelled() -> FleetError:

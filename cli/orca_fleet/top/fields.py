@@ -64,7 +64,7 @@ class Folders(Suggester):
         def look() -> str | None:
             start = os.path.expanduser(value)
             found = min(glob.glob(glob.escape(start) + "*/"), default=None)
-            return printable(value + found[len(start) : -1]) if found else None
+            return printable(value + found[len(start) : -1]) if found and not os.path.isdir(start) else None
 
         return None if value.endswith("/") or "\0" in value else await asyncio.to_thread(look)
 

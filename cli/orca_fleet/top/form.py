@@ -107,6 +107,8 @@ class Form(Modal[bool]):
         """The options of the field with the cursor, and its keys."""
         focused = self.focused
         for label, field in self._fields.items():
+            if isinstance(field.parent, Horizontal):
+                field.parent.set_class(field is focused, "current")
             listed = list(field.options) if field is focused and isinstance(field, Line) else []
             at = listed.index(field.value) if field.value in listed else 0
             start = max(0, at - _OPTIONS_SHOWN + 1)
@@ -121,6 +123,7 @@ class Form(Modal[bool]):
             "ctrl+j": "new line" if isinstance(focused, Area) else "",
             "\u2190\u2192": "choose" if isinstance(focused, Choice) else "",
             "\u2191\u2193": "choose" if isinstance(focused, Line) and focused.options else "",
+            "\u2192": "complete" if isinstance(focused, Line) and focused.suggester else "",
             "tab": "next" if len(self._fields) > 1 else "",
             "esc": "back",
         }

@@ -74,7 +74,7 @@ def _bar(share: float, style: str) -> Text:
     return Text.assemble(("\u2501" * full, style), ("\u2508" * (_BAR_CELLS - full), "dim"), " ")
 
 
-def _tally(jobs: Collection[JobRow], hosts: Sequence[HostRow]) -> Text:
+def tally(jobs: Collection[JobRow], hosts: Sequence[HostRow]) -> Text:
     """How many jobs need the user, how many have each verdict, and how many hosts those counts may miss."""
     parts = []
     if needing_user := sum(job.category in NEEDS_USER for job in jobs):
@@ -86,13 +86,6 @@ def _tally(jobs: Collection[JobRow], hosts: Sequence[HostRow]) -> Text:
     if away := sum(host.contact != "connected" for host in hosts):
         parts.append(Text(f"{count(away, 'host')} away", STYLES["unverifiable"]))
     return Text("  ").join(parts)
-
-
-def summary(jobs: Collection[JobRow], hosts: Sequence[HostRow], width: int) -> Text:
-    """The counts matter more than the name, if there is no room for both."""
-    counts = _tally(jobs, hosts)
-    whole = Text.assemble(("orca-fleet  ", "bold"), counts)
-    return whole if len(whole) <= width else counts
 
 
 def title(name: str, gist: str) -> Text:
@@ -107,9 +100,12 @@ def progress(row: PlanRow) -> str:
     return layout.joined(", ", f"{row.name} {row.completed}/{row.total}", row.detail)
 
 
-def host(row: HostRow, name_width: int) -> Text:
+def host(row: HostRow, name_width: int, width: int) -> Text:
     mark, style = _CONTACTS.get(row.contact, ("?", STYLES["unverifiable"]))
     load = "" if row.busy is None else _bar(row.busy, "red" if row.busy >= 1 else "blue")
+    if width < _DETAIL_FROM:
+        name = _cell(row.name, min(name_width, width - _BAR_CELLS - 6), "bold")
+        return Text.assemble((f" {mark} ", style), name, load or (row.contact, style))
     return Text.assemble(
         (f" {mark} ", style),
         _cell(row.name, name_width, "bold"),

@@ -153,7 +153,8 @@ class Merging:
         if isinstance(merged, calls.Conflict):
             self._asking.leave(merged.error.message, partial(self._show_conflict, work, form, merged))
             return None
-        return joined("\n", result_text.merged(merged), *notices)
+        where = f"in {form.folder}, on {form.branch or 'no branch'}"
+        return joined("\n", result_text.merged(merged), where, *notices)
 
     async def _show_conflict(
         self, work: rows.Work, form: _CheckoutForm, conflict: calls.Conflict

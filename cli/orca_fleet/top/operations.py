@@ -24,19 +24,21 @@ from orca_proto.names import printable
 _Answer = TypeVar("_Answer")
 
 # As many as its dialog has room for.
-_NOTICES_KEPT = child.ROWS
+_LINES_KEPT = child.ROWS
 # As many as a toast has room for.
-_NOTICES_TOLD = 5
+_NOTICES_KEPT = 6
 _KEYS = ("enter", "backspace", "tab", "up", "down", "left", "right")
 
 
 class Operation:
     def __init__(self, title: str, fleet: AsyncFleet, on_change: Callable[["Operation"], None]) -> None:
         self.title = title
+        # Its progress and its notices, and then only the notices.
+        self.log: deque[str] = deque(maxlen=_LINES_KEPT)
         self.notices: deque[str] = deque(maxlen=_NOTICES_KEPT)
         # What is on its terminal, once a program has asked something there.
         self.terminal: Emulator | None = None
-        self.child = child.Child(fleet, self._take_notice, self._take_output)
+        self.child = child.Child(fleet, self._take_line, self._take_output)
         self.task: asyncio.Future[Any] = asyncio.Future()
         self.dialog: _Progress | None = None
         self.note: Note | None = None
@@ -45,15 +47,17 @@ class Operation:
 
     @property
     def line(self) -> str:
-        return rows.line(f"{self.title}: {self.notices[-1]}" if self.notices else f"{self.title}\u2026")
+        return rows.line(f"{self.title}: {self.log[-1]}" if self.log else f"{self.title}\u2026")
 
     def cancel(self) -> None:
         if not self.task.done() and not (isinstance(self.task, asyncio.Task) and self.task.cancelling()):
-            self._take_notice("cancelling")
+            self._take_line("progress", "cancelling")
             self.task.cancel()
 
-    def _take_notice(self, text: str) -> None:
-        self.notices.append(printable(text))
+    def _take_line(self, kind: child.Kind, text: str) -> None:
+        self.log.append(printable(text))
+        if kind == "notice":
+            self.notices.append(printable(text))
         self._on_change(self)
 
     def _take_output(self, output: bytes) -> None:
@@ -66,7 +70,7 @@ class Operation:
 
 
 class _Progress(Modal[None]):
-    """An operation's notices, or else its terminal, which gets the keys."""
+    """An operation's log, or else its terminal, which gets the keys."""
 
     def __init__(self, operation: Operation) -> None:
         super().__init__()
@@ -91,7 +95,7 @@ class _Progress(Modal[None]):
             while shown and not shown[-1].plain.strip():
                 shown.pop()
         else:
-            shown = [Text(rows.line(each), no_wrap=True, overflow="ellipsis") for each in operation.notices]
+            shown = [Text(rows.line(each), no_wrap=True, overflow="ellipsis") for each in operation.log]
         self._text.update(Text("\n").join(shown) or Text("It has begun.", "dim"))
         if not operation.task.done():
             answer = "answers" if operation.terminal else ""
@@ -140,9 +144,9 @@ class Operations:
         try:
             answer = await self._follow(operation, operation.child.run(call))
         except FleetError as error:
-            said = [each for each in operation.notices if each != "cancelling"][-_NOTICES_TOLD:]
+            said = operation.notices
             raise FleetError(error.code, error.message, "\n".join([error.hint, *said]).strip()) from None
-        return answer, list(operation.notices)[-_NOTICES_TOLD:]
+        return answer, list(operation.notices)
 
     async def show(self, operation: Operation) -> None:
         if operation in self.running and not operation.dialog:

@@ -133,6 +133,11 @@ class CursorList(Panel, can_focus=True):
         index = self.scroll_offset.y + y
         if index >= self._count:
             return super()._text(y)
-        if index != self.cursor or not self.has_focus:
-            return Text(" ") + self._line(index)
-        return Text.assemble((f">{self._line(index).plain}{'':{self.size.width}}", "reverse"))
+        text, width = self._line(index), self.scrollable_content_region.width
+        if index == self.cursor and self.has_focus:
+            text = Text.assemble((f">{text.plain}", "reverse"))
+            text.append(" " * (width - text.cell_len), "reverse")
+        else:
+            text = Text(" ") + text
+        text.truncate(max(1, width), overflow="ellipsis")
+        return text

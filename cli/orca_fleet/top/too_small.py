@@ -21,4 +21,4 @@ def check(app: App[None], columns: int, rows: int) -> None:
             screen.mount(_Cover(text))
         for cover in covers:
             cover.update(text)
-            cover.display = is_too_small
+            cover.set_class(not is_too_small, "gone")
