@@ -6,22 +6,29 @@ Each action shows what it is about to act on, and then acts on exactly that, eve
 import subprocess
 import sys
 from collections.abc import Awaitable, Callable
+from functools import partial
+from operator import methodcaller
 
 from textual.app import App
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.render import job_text
+from orca_fleet.top import prompt_fields
 from orca_fleet.top.asking import Asking
 from orca_fleet.top.dialog import Dialog
 from orca_fleet.top.fields import Area
-from orca_fleet.top.form import TextForm
+from orca_fleet.top.form import TextForm, Values
+from orca_fleet.top.operations import Operations
 from orca_fleet.top.review import Review
 from orca_fleet.views import rows
 
 
 class Actions:
-    def __init__(self, app: App[None], fleet: AsyncFleet, asking: Asking, detach_key: str) -> None:
+    def __init__(
+        self, app: App[None], fleet: AsyncFleet, asking: Asking, operations: Operations, detach_key: str
+    ) -> None:
         self._app, self._fleet, self._asking, self._detach_key = app, fleet, asking, detach_key
+        self._operations = operations
 
     def attach(self, job_id: str, name: str) -> None:
         """Runs `attach` as a process, and blocks the loop so that nothing of ours touches the terminal."""
@@ -60,10 +67,17 @@ class Actions:
         if not job.takes_prompts:
             return f"{job.name} is {job.verdict}"
 
-        async def send(text: str, request_id: str) -> str:
-            return rows.receipt((await self._fleet.prompt_or_keep(job.id, text, request_id))[0])
+        async def send(values: Values, request_id: str) -> str:
+            text, files = values["Prompt"], prompt_fields.files(values)
+            if files:
+                call = methodcaller("prompt_or_keep", job.id, text, request_id, files)
+                prompted, _ = await self._operations.run_in_child(f"Sending files to {job.name}", call)
+            else:
+                prompted = await self._fleet.prompt_or_keep(job.id, text, request_id)
+            return rows.receipt(prompted[0])
 
-        return await self._compose(job.id, f"Prompt {job.name} on {job.host}", job.detail, send)
+        form = partial(prompt_fields.PromptForm, f"Prompt {job.name} on {job.host}", job.detail)
+        return await self._asking.fill_in(f"prompt {job.id}", form, send)
 
     async def interrupt(self, job: rows.JobRow) -> str | None:
         if not await self._confirm("interrupt", job, "Its turn ends, and it keeps running."):

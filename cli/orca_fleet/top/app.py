@@ -9,21 +9,21 @@ from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult
 from textual.binding import BindingType
-from textual.containers import Container, Vertical
+from textual.containers import Container
 from textual.widgets import Input, Static
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.report import Report
-from orca_fleet.top import lines, too_small
+from orca_fleet.top import keys, lines, too_small
 from orca_fleet.top.actions import Actions
 from orca_fleet.top.asking import Asking, Work
 from orca_fleet.top.detail import VIEWS, Detail
 from orca_fleet.top.dialog import Dialog, Modal, key_line
-from orca_fleet.top.job_list import JobList
+from orca_fleet.top.lists import Lists
 from orca_fleet.top.merging import Merging
 from orca_fleet.top.operations import Operations
-from orca_fleet.top.panels import CursorList, Panel, priority_bindings
+from orca_fleet.top.panels import CursorList, priority_bindings
 from orca_fleet.top.removing import Removing
 from orca_fleet.top.report import ReportDialog, Visits
 from orca_fleet.top.starting import Starting
@@ -31,58 +31,6 @@ from orca_fleet.views import rows
 from orca_fleet.views.overview import Change, Overview
 from orca_proto.errors import Code, FleetError
 
-_HELP = """\
-up, down, j, k  move                  tab      jobs, plans, inbox
-n  the next job that needs you        space    fold or open a group
-/  filter the jobs                    enter    open the job
-                                      1 2 3    screen, diff, transcript
-c  start an agent                     z        zoom
-t  open a shell                       J K H L  scroll the screen or diff
-a  answer, approve, allow or reply
-p  prompt                             d  review its diff, with comments
-i  interrupt                          m  merge
-s  stop                               P  pull request
-R  resume or restart                  S  sync your commits into it
-x  mark a message as read             D  remove
-r  the report                         C  clean up all that is finished
-e  show what goes on in the background, or waits there for you
-
-!  waiting for you    \u25a0  blocked    \u2713  done    \u25b8  working    \u25cf  live
-?  unverifiable: its host has not vouched for it for this long
-\u00b7  succeeded, or was stopped    \u2717  failed, crashed, or was cut short"""
-_KEYS = {
-    "q,ctrl+c": "quit",
-    "enter": "enter",
-    "a": "respond",
-    "p": "act('prompt')",
-    "i": "act('interrupt')",
-    "s": "act('stop')",
-    "x": "acknowledge",
-    "d": "act('review')",
-    "c": "start",
-    "t": "shell",
-    "R": "resume",
-    "m": "bring('merge')",
-    "P": "bring('propose')",
-    "S": "bring('sync')",
-    "D,delete": "remove",
-    "C": "clean_up",
-    "e": "background",
-    "space": "fold",
-    "n": "next",
-    "r": "report",
-    "tab": "cycle(1)",
-    "shift+tab": "cycle(-1)",
-    **{str(number): f"view('{view}')" for number, view in enumerate(VIEWS, 1)},
-    "z": "zoom",
-    "J": "scroll(0, 1)",
-    "K": "scroll(0, -1)",
-    "H": "scroll(-1, 0)",
-    "L": "scroll(1, 0)",
-    "slash": "filter",
-    "escape": "reset_view",
-    "question_mark": "help",
-}
 # A job that has started is in the overview at once, unless the controller has just been lost.
 _LISTING_SECONDS = 2.0
 
@@ -93,52 +41,32 @@ class _Line(Static):
             self.update(text, layout=False)
 
 
-class _Summary(Static):
-    """The counts matter more than the name, if there is no room for both."""
-
-    _counts = Text()
-
-    def put(self, counts: Text) -> None:
-        if counts != self._counts:
-            self._counts = counts
-            self.refresh()
-
-    def render(self) -> Text:
-        whole = Text.assemble(("orca-fleet  ", "bold"), self._counts)
-        return whole if len(whole) <= self.size.width else self._counts
-
-
 class Top(App[None]):
     CSS_PATH = "top.tcss"
     ENABLE_COMMAND_PALETTE = False
     AUTO_FOCUS = "#jobs"
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (150, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
-    BINDINGS: ClassVar[list[BindingType]] = priority_bindings(_KEYS)
+    BINDINGS: ClassVar[list[BindingType]] = priority_bindings(keys.ACTIONS)
 
     def __init__(self, fleet: AsyncFleet, detach_key: str, **app_options: Any) -> None:
         super().__init__(ansi_color=True, **app_options)
         self.theme, self.animation_level = "ansi-dark", "none"
         self.overview = Overview(fleet)
         self.asking = Asking(self, self._show_activity)
-        self.actions = Actions(self, fleet, self.asking, detach_key)
         self._operations = Operations(fleet, self.asking, self._show_activity)
+        self.actions = Actions(self, fleet, self.asking, self._operations, detach_key)
         self._starting = Starting(fleet, self.overview, self.asking, self._operations, self._open_new)
         self._merging = Merging(fleet, self.asking, self._operations)
         self._removing = Removing(fleet, self.asking, self._operations)
         # Set when the jobs have changed, or what has the keys.
         self._news = asyncio.Event()
-        self._activity = Static(id="activity")
         self._fleet, self._visits = fleet, Visits(fleet)
         self._rows = self.overview.jobs
         self._view = VIEWS[0]
         self._chosen_id: str | None = None
-        self._summary, self._keys = _Summary(id="summary"), _Line(id="keys")
-        self._hosts = Panel("hosts", "Asking the controller")
-        self.jobs_list = JobList(self._rows)
-        self._plans = CursorList("plans", "No plans. `orca-fleet dispatch` starts one.")
-        self._inbox = CursorList("inbox", "Nothing is unread.")
-        self._list: CursorList = self.jobs_list
+        self._keys, self._lists = _Line(id="keys"), Lists(self.overview)
+        self.jobs_list = self._lists.jobs
         self._detail = Detail(fleet)
         self._filter = Input(
             id="filter", select_on_focus=False, placeholder="a name, host, agent, state or some words"
@@ -147,8 +75,7 @@ class Top(App[None]):
 
     def compose(self) -> ComposeResult:
         with Container(id="body"):
-            lists = (self._hosts, self.jobs_list, self._plans, self._inbox)
-            yield Vertical(self._summary, *lists, self._activity, id="lists")
+            yield self._lists
             yield self._detail
         yield self._filter
         yield self._keys
@@ -207,33 +134,14 @@ class Top(App[None]):
 
     def key_hints(self) -> dict[str, str]:
         """The keys that matter now, the most useful first. One with no label is not shown."""
-        message, response, node = self._message, self._response(), self.jobs_list.chosen_node
-        job, work = (None, None) if message else (self.chosen_job, self._work)
-        is_idle = not job or job.category in ("done", "exited", "failed")
-        is_group = self._list is self.jobs_list and node and node.children
-        keys = {
-            "e": "show" if self.asking.notes or self._operations.running else "",
-            "enter": "open" if self.chosen_job else "",
-            "space": ("unfold" if node and node.is_folded else "fold") if is_group else "",
-            "a": response[0] if response else "",
-            "x": "mark read" if message and message.type != "question" else "",
-            "c": "start",
-            "R": ("resume" if job.agent else "restart") if job and job.verdict == "exited" else "",
-            "p": "prompt" if job and job.takes_prompts else "",
-            "d": "review" if work and work.has_agent else "",
-            "m": "merge" if work and is_idle else "",
-            "P": "PR" if work and is_idle else "",
-            "s": "stop" if job and job.verdict != "exited" else "",
-            "D": "remove" if (job or work) and is_idle else "",
-        }
-        more = {"t": "shell", "n": "next", "C": "clean up", "/": "filter", "tab": "lists", "z": "zoom"}
-        return {**keys, **more, "?": "help", "q": "quit"}
+        response, is_busy = self._response(), bool(self.asking.notes or self._operations.running)
+        return keys.hints(self._lists, response[0] if response else "", is_busy=is_busy)
 
     def show_keys(self) -> None:
         self._keys.put(key_line(self.key_hints(), self.size.width - 2))
 
     def help_text(self) -> str:
-        return _HELP
+        return keys.HELP
 
     async def _follow(self) -> None:
         async with contextlib.aclosing(self.overview.follow()) as changes:
@@ -243,19 +151,11 @@ class Top(App[None]):
 
     def _take(self, change: Change, *, first: bool) -> None:
         """The controller's heartbeat arrives here too, as an empty change, which updates the ages."""
-        self._summary.put(lines.tally(self._rows.values(), self.overview.hosts))
-        if change.jobs or first:
-            self._list_jobs()
+        self._lists.take(change, first=first)
+        if change.jobs:
             self._news.set()
             for shell in self._starting.take_ended_shells():
                 self.run_worker(self._forget(shell))
-        if change.tasks or first:
-            self._list_plans()
-        if change.messages or first:
-            self._list_inbox()
-        self._list_hosts()
-        self.jobs_list.redraw()
-        self._inbox.redraw()
         self._show_chosen()
         self.overview_changed(change)
         if not self.overview.trouble and (looking := self._visits.note()):
@@ -288,80 +188,16 @@ class Top(App[None]):
 
     def _show_activity(self) -> None:
         notes, running = self.asking.notes, self._operations.running
-        self._activity.update(lines.activity([each.text for each in notes], [each.line for each in running]))
-        self._activity.display = bool(notes or running)
+        self._lists.show_activity([each.text for each in notes], [each.line for each in running])
         self.show_keys()
-
-    def _list_hosts(self) -> None:
-        hosts, trouble = self.overview.hosts, self.overview.trouble
-        width = lines.width_of([host.name for host in hosts])
-        if trouble:
-            self._hosts.fill(1, lambda _: lines.trouble(trouble))
-        else:
-            self._hosts.fill(
-                len(hosts), lambda index: lines.host(hosts[index], width, self._hosts.size.width)
-            )
-
-    def _list_plans(self) -> None:
-        plans = self.overview.plans()
-        listed: list[rows.PlanRow | rows.TaskRow] = []
-        for plan, tasks in plans:
-            listed += [plan, *tasks]
-        width = min(24, lines.width_of([task.id for task in self.overview.tasks.values()]))
-
-        def line(index: int) -> Text:
-            row = listed[index]
-            return lines.plan(row) if isinstance(row, rows.PlanRow) else lines.task(row, width)
-
-        # A plan's name may be that of another's task.
-        self._plans.show(
-            [row.name if isinstance(row, rows.TaskRow) else f"{row.name} " for row in listed], line
-        )
-        self._plans.set_title(lines.title("Plans", "; ".join(lines.progress(plan) for plan, _ in plans[:5])))
-
-    def _list_inbox(self) -> None:
-        listed = sorted(self.overview.messages.values(), key=lambda message: message.id)
-        self._inbox.show([str(message.id) for message in listed], lambda index: lines.message(listed[index]))
-        self._inbox.set_title(lines.title("Inbox", f"{len(listed)} unread" if listed else ""))
-
-    def _list_jobs(self) -> None:
-        words = self._filter.value.casefold().split()
-        self.jobs_list.words = words
-        self.jobs_list.update()
-
-    @property
-    def _message(self) -> rows.MessageRow | None:
-        if self._list is not self._inbox:
-            return None
-        return self.overview.messages.get(int(self._inbox.chosen or 0))
-
-    @property
-    def _chosen_task(self) -> rows.TaskRow | None:
-        if message := self._message:
-            return self.overview.tasks.get(message.task)
-        return self.overview.tasks.get(self._plans.chosen or "") if self._list is self._plans else None
 
     @property
     def chosen_job(self) -> rows.JobRow | None:
-        task = self._chosen_task
-        job_id = task.job_id if task else self._list.chosen
-        return self._rows.get(job_id or "")
-
-    @property
-    def _work(self) -> rows.Work | None:
-        """That of the job under the cursor, or of the plan."""
-        node, plan = self.jobs_list.chosen_node, None
-        if self._list is self.jobs_list and node and node.kind == "plan":
-            plan = node.name
-        elif self._list is self._plans and (self._plans.chosen or "").endswith(" "):
-            plan = (self._plans.chosen or "").strip()
-        if plan:
-            return rows.Work(id=plan, name=plan, is_plan=True)
-        return job.work if (job := self.chosen_job) else None
+        return self._lists.job
 
     def _response(self) -> tuple[str, Callable[[], Awaitable[str | None]]] | None:
         """What `a` does to the item under the cursor: its label, and the action."""
-        message, task, job = self._message, self._chosen_task, self.chosen_job
+        message, task, job = self._lists.message, self._lists.chosen_task, self.chosen_job
         if message and message.takes_reply:
             return "reply", lambda: self.actions.reply(message)
         if message and (refused := message.refused):
@@ -377,14 +213,14 @@ class Top(App[None]):
         return None
 
     def _show_chosen(self) -> None:
-        message, task, job = self._message, self._chosen_task, self.chosen_job
+        message, task, job = self._lists.message, self._lists.chosen_task, self.chosen_job
         if message:
             self._detail.show_text(f"{message.task}: {message.type}", message.text)
         elif job and not (task and task.state in ("failed", "blocked", "gated")):
             self._detail.show_job(job, self._view)
         elif task:
             self._detail.show_text(f"{task.name}: {task.state}", task.about)
-        elif self._list is self.jobs_list and (node := self.jobs_list.chosen_node):
+        elif node := self._lists.node:
             self._detail.show_text(node.name, lines.members(node))
         else:
             self._detail.show_text("", "")
@@ -402,7 +238,7 @@ class Top(App[None]):
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.input is self._filter:
-            self._list_jobs()
+            self.jobs_list.filter(self._filter.value)
             self._show_chosen()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
@@ -412,36 +248,36 @@ class Top(App[None]):
         return self.focused is not self._filter or action in ("enter", "reset_view", "cycle")
 
     def _go_to(self, cursor_list: CursorList) -> None:
-        self._list = cursor_list
+        self._lists.current = cursor_list
         self.screen.set_focus(cursor_list, scroll_visible=False)
         self._filter.display = False
         self._news.set()
         self._show_chosen()
 
     async def _do(self, work: Work) -> None:
-        self._list.used = True
+        self._lists.current.used = True
         await self.asking.begin(work)
 
     async def action_enter(self) -> None:
         if self.focused is self._filter:
             self._go_to(self.jobs_list)
         elif job := self.chosen_job:
-            self._list.used = True
+            self._lists.current.used = True
             await self.open_job(job.id)
         else:
             self.action_fold()
 
     def action_cycle(self, step: int) -> None:
-        lists = [self.jobs_list, self._plans, self._inbox]
+        lists = [self.jobs_list, self._lists.plans, self._lists.inbox]
         self.screen.remove_class("zoomed")
-        self._go_to(lists[(lists.index(self._list) + step) % len(lists)])
+        self._go_to(lists[(lists.index(self._lists.current) + step) % len(lists)])
 
     async def action_act(self, verb: str) -> None:
         if job := self.chosen_job:
             await self._do(getattr(self.actions, verb)(job))
 
     def action_fold(self) -> None:
-        if self._list is self.jobs_list:
+        if self._lists.current is self.jobs_list:
             self.jobs_list.fold()
 
     async def action_start(self) -> None:
@@ -455,7 +291,7 @@ class Top(App[None]):
             await self._do(self._starting.resume(job))
 
     async def action_bring(self, verb: str) -> None:
-        if work := self._work:
+        if work := self._lists.work:
             await self._do(getattr(self._merging, verb)(work))
         elif job := self.chosen_job:
             self.notify(f"{job.name} has no worktree", markup=False)
@@ -463,7 +299,7 @@ class Top(App[None]):
     async def action_remove(self) -> None:
         if job := self.chosen_job:
             await self._do(self._removing.remove(job))
-        elif work := self._work:
+        elif work := self._lists.work:
             await self._do(self._removing.remove_plan(work.id))
 
     async def action_clean_up(self) -> None:
@@ -499,7 +335,7 @@ class Top(App[None]):
             self.notify("Nothing is asked here")
 
     def action_acknowledge(self) -> None:
-        if message := self._message:
+        if message := self._lists.message:
             self.run_worker(self.asking.report(self.actions.acknowledge(message)))
 
     def action_next(self) -> None:
@@ -507,7 +343,7 @@ class Top(App[None]):
             self.choose_job(job.id)
 
     def action_view(self, view: str) -> None:
-        self._view, self._list.used = view, True
+        self._view, self._lists.current.used = view, True
         self._show_chosen()
 
     def action_zoom(self) -> None:
@@ -523,7 +359,7 @@ class Top(App[None]):
 
     def action_reset_view(self) -> None:
         self._filter.value = ""
-        self._list_jobs()
+        self.jobs_list.filter(self._filter.value)
         self.screen.remove_class("zoomed")
         self._go_to(self.jobs_list)
 

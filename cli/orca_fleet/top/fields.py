@@ -29,6 +29,10 @@ async def _edit_in_order(field: Input | TextArea, event: events.Key) -> None:
             return
 
 
+def _pasted(event: events.Paste) -> str:
+    return printable(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
 class Line(Input):
     """One line of text. Up and down go through its `options`."""
 
@@ -48,10 +52,13 @@ class Line(Input):
             await _edit_in_order(self, event)
 
     def _on_paste(self, event: events.Paste) -> None:
-        """Input itself would keep only the first line."""
-        self.replace(" ".join(printable(event.text.replace("\r", "\n")).splitlines()), *self.selection)
+        """Input's own would keep only the first line."""
         event.prevent_default()
         event.stop()
+        self.call_next(self.paste, _pasted(event))
+
+    async def paste(self, text: str) -> None:
+        self.replace(" ".join(text.splitlines()), *self.selection)
 
 
 class Folders(Suggester):
@@ -96,7 +103,7 @@ class Area(TextArea):
     async def _on_paste(self, event: events.Paste) -> None:
         event.prevent_default()
         event.stop()
-        await self.paste(printable(event.text.replace("\r\n", "\n").replace("\r", "\n")))
+        await self.paste(_pasted(event))
 
     async def paste(self, text: str) -> None:
         self.type(text)

@@ -18,7 +18,7 @@ class JobList(CursorList):
     def __init__(self, jobs: Mapping[str, JobRow]) -> None:
         super().__init__("jobs", "No jobs. Press c to start one.")
         # A filter lists the jobs that have all of these, with no groups.
-        self.words: list[str] = []
+        self._words: list[str] = []
         self._jobs = jobs
         self._tree: list[Node] = []
         self._listed: list[Node] = []
@@ -28,12 +28,17 @@ class JobList(CursorList):
     def chosen_node(self) -> Node | None:
         return self._listed[self.cursor] if self._listed else None
 
+    def filter(self, text: str) -> None:
+        if (words := text.casefold().split()) != self._words:
+            self._words = words
+            self.update()
+
     def update(self) -> None:
-        """Call it when the jobs or the words have changed."""
-        if self.words:
+        """Call it when the jobs have changed."""
+        if self._words:
             found = sorted(filter(self._matches, self._jobs.values()), key=lambda job: job.order)
             self._tree = [Node(job.id, "job", job.name, job) for job in found]
-            gist = f"{len(found)} of {len(self._jobs)} with {' '.join(self.words)}"
+            gist = f"{len(found)} of {len(self._jobs)} with {' '.join(self._words)}"
         else:
             self._tree, gist = groups.tree(self._jobs.values()), str(len(self._jobs))
         self.set_title(lines.title("Jobs", gist))
@@ -41,9 +46,9 @@ class JobList(CursorList):
 
     def reveal(self, job_id: str) -> None:
         if path := groups.path_to(self._tree, job_id):
-            self._folded |= {node.key: False for node in path[:-1] if node.is_folded or node.starts_folded}
-            self._folded |= {node.key: False for node in path[:-1] if self._folded.get(node.key)}
-            self._list()
+            if folded := [each.key for each in path[:-1] if self._folded.get(each.key, each.starts_folded)]:
+                self._folded |= dict.fromkeys(folded, False)
+                self._list()
             self.choose(job_id)
 
     def fold(self) -> None:
@@ -63,7 +68,7 @@ class JobList(CursorList):
 
     def _matches(self, job: JobRow) -> bool:
         text = f"{job.name} {job.host} {job.repository} {job.agent or ''} {job.word} {job.detail}".casefold()
-        return all(word in text for word in self.words)
+        return all(word in text for word in self._words)
 
     def _list(self) -> None:
         listed = self._listed = list(groups.listed(self._tree, self._folded))

@@ -11,9 +11,9 @@ from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.jobs import Agent, Job
 from orca_fleet.client.starting import RunOptions
 from orca_fleet.render.layout import joined
-from orca_fleet.top import calls
+from orca_fleet.top import calls, prompt_fields
 from orca_fleet.top.asking import Asking
-from orca_fleet.top.fields import NO, YES, Area, Choice, Field, Folders, Line
+from orca_fleet.top.fields import NO, YES, Choice, Field, Folders, Line
 from orca_fleet.top.form import Form, Values
 from orca_fleet.top.memory import Memory
 from orca_fleet.top.operations import Operations
@@ -66,7 +66,7 @@ class _StartForm(Form):
         repository.options = paths
         sandbox = values.get("Sandbox") or (last.sandbox if last.sandbox in _SANDBOXES else None)
         fields: dict[str, Field] = {
-            "Prompt": Area(values.get("Prompt", "")),
+            **prompt_fields.fields(values),
             "Repository": repository,
             "Host": self._host,
             "Agent": self._agent,
@@ -165,6 +165,7 @@ class Starting:
         host = None if values["Host"] == _ANY_HOST else values["Host"]
         options = RunOptions(
             prompt=values["Prompt"] if values["Prompt"].strip() else None,
+            files=prompt_fields.files(values),
             model=values["Model"].strip() or None,
             name=values["Name"].strip() or None,
             sandbox=_SANDBOXES[values["Sandbox"]],

@@ -115,12 +115,12 @@ def listed(nodes: Iterable[Node], folded: Mapping[str, bool], depth: int = 0) ->
     """One for each line. `folded` has the groups that the person has folded or opened."""
     for node in nodes:
         node.depth = depth
-        yield node
         if node.children:
             node.counts = Counter(job.category for job in node.jobs())
             node.is_folded = folded.get(node.key, node.starts_folded)
-            if not node.is_folded:
-                yield from listed(node.children, folded, depth + 1)
+        yield node
+        if not node.is_folded:
+            yield from listed(node.children, folded, depth + 1)
 
 
 def path_to(nodes: Iterable[Node], key: str) -> list[Node]:

@@ -40,12 +40,12 @@ def fix(lab, fakes, repository):
 
 def test_an_agent_is_started_reviewed_merged_and_removed(lab, fakes, repository, open_lists):
     top = open_lists()
-    top.type("cone\ntwx\x7fo\t~/nowhere\t\t\t\tfix")
+    top.type("cone\ntwx\x7fo\t\t~/nowhere\t\t\t\tfix")
     top.sees("[fake]")
     top.type("\r")
     top.sees("there is no folder")
     top.sees("~/nowhere")
-    top.type("\t~/work\r")
+    top.type("\t\t~/work\r")
     top.sees("opened fix")
     top.sees("- work")
     job = fakes.rest("fix")
@@ -85,7 +85,7 @@ def test_the_next_start_has_the_last_choices_even_in_a_new_dashboard(lab, fakes,
     top = open_lists(lab.cwd)
     top.type("c")
     top.sees("[fake]")
-    top.type("first\t\tb\r")
+    top.type("first\t\t\tb\r")
     top.sees("opened ")
     assert [job.host for job in fakes.fleet.jobs()] == ["big"]
     top = open_lists()
@@ -147,17 +147,10 @@ def test_comments_are_edited_deleted_and_kept_until_they_are_sent(lab, fakes, fi
     top.type("qq")
     assert top.finish() == 0
 
-    fakes.fleet.stop("fix")
     top = open_lists()
-    top.sees("R resume")
+    top.sees("d review")
     top.type("d")
     top.sees("\u2503 Keep this")
-    top.type("s")
-    top.reads("Your comments are kept")
-    top.type("qR")
-    top.sees("opened fix")
-    top.type("d")
-    top.sees("s send 2")
     top.type("s")
     top.sees("Sent 2 comments")
     sent = eventually(lambda: prompts(fix)[1:])[0]
@@ -165,6 +158,12 @@ def test_comments_are_edited_deleted_and_kept_until_they_are_sent(lab, fakes, fi
     top.type("d")
     top.sees("0 files changed since your last review")
     assert "Keep this" not in top.text()
+
+    top.type("cToo late\r")
+    fakes.fleet.stop("fix")
+    top.sees("s send 1")
+    top.type("s")
+    top.reads("Your comments are kept")
 
 
 @pytest.mark.extended
@@ -305,3 +304,37 @@ def test_a_job_in_a_conflict_says_so_and_its_agent_is_asked_to_resolve_it(lab, f
     top.reads("is merged into its worktree")
     top.type("\r")
     assert "app.py" in eventually(lambda: prompts(fix)[1:])[0]
+
+
+@pytest.mark.extended
+def test_a_real_agent_gets_dropped_files_and_its_model_and_is_resumed(lab, model, start_agents, open_lists):
+    fleet = start_agents("claude")
+    lab.repository()
+    first, second = lab.laptop / "the log.txt", lab.laptop / "notes.txt"
+    first.write_text("first-marker\n")
+    second.write_text("second-marker\n")
+    top = open_lists(lab.cwd)
+    top.type(f"cRead it\x1b[200~'{first}' \x1b[201~")
+    top.sees("~/'the log.txt'")
+    top.sees("[claude]")
+    top.type("\t\t\t\t\tclaude-haiku-4-5\treader\r")
+    top.sees("opened reader")
+    assert fleet.wait("reader", timeout=60)[0].model == "claude-haiku-4-5"
+    assert "first-marker" in str(model.requests)
+
+    top.type(f"pAnd this\x1b[200~{second}\x1b[201~")
+    top.sees("~/notes.txt")
+    second.rename(lab.laptop / "away")
+    top.type("\r")
+    top.sees("cannot be read")
+    (lab.laptop / "away").rename(second)
+    top.type("\r")
+    eventually(lambda: "second-marker" in str(model.requests))
+
+    (before,) = fleet.wait("reader", timeout=60)
+    fleet.stop("reader")
+    top.sees("R resume")
+    top.type("R")
+    top.sees("Resumed reader")
+    after = fleet.job("reader")
+    assert after.id != before.id and after.conversation == before.conversation
