@@ -7,3 +7,5 @@ REPORTS = "ORCA_FLEET_JOB_REPORTS"
 SOCKET = "ORCA_FLEET_JOB_SOCKET"
 # The id of the job whose grant this one has taken over after a reboot.
 FIRST_JOB = "ORCA_FLEET_JOB_FIRST"
+# A port that was free on the host when the job started, and that no other living job has.
+PORT = "ORCA_FLEET_PORT"

@@ -62,6 +62,7 @@ job = Converter(
     "record",
     "record.status",
     mode=_mode,
+    port=lambda wire: wire.record.port or None,
     repository=lambda wire: repositories.name_of(_project(wire)),
     repository_id=lambda wire: _project(wire).id or None,
     downgrades=lambda wire: [

@@ -233,6 +233,7 @@ def full(shown: Job) -> str:
             "evidence": shown.evidence,
             "observed": f"{age(shown.observed_at)} ago" if shown.observed_at else None,
             "pid": shown.pid,
+            "port": shown.port,
             "mode": shown.mode,
             "started": when(shown.started_at),
             "exited": _exit(shown),

@@ -21,7 +21,7 @@ from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_proto.v1.workspace_pb2 import Project
 from orca_relay.api.base import Servicer, over_link
 from orca_relay.checks.checked_agents import CheckedAgents
-from orca_relay.jobs import environment, space, workspace
+from orca_relay.jobs import environment, ports, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.sandboxes import Sandboxes
@@ -75,14 +75,15 @@ class WorktreesServicer(Servicer):
             if request.intent.HasField("sandbox"):
                 await self.sandboxes.open(request.job, request.intent.sandbox)
             try:
-                worktree = await self.worktrees.create(
-                    names.check_name(request.name, "worktree"),
-                    request.job,
-                    request.intent.new_worktree,
-                    environment.requested(request.intent.env),
-                    asyncio.Event(),
-                    notices.append,
-                )
+                with self.jobs.ports.reserved(request.job) as port:
+                    worktree = await self.worktrees.create(
+                        names.check_name(request.name, "worktree"),
+                        request.job,
+                        request.intent.new_worktree,
+                        environment.requested(request.intent.env) | ports.variables(port),
+                        asyncio.Event(),
+                        notices.append,
+                    )
             finally:
                 await self.sandboxes.clear_unused(request.job)
             return Receipt(job=JobRecord(worktree=worktree.on_wire()), notices=notices)

@@ -38,7 +38,7 @@ from orca_relay.conversations.leases import Leases
 from orca_relay.conversations.logins import Logins
 from orca_relay.conversations.resuming import Resumer
 from orca_relay.conversations.transcript_transfer import set_aside
-from orca_relay.jobs import attachments, environment, space
+from orca_relay.jobs import attachments, environment, ports, space
 from orca_relay.jobs.table import Jobs
 from orca_relay.launch.launcher import Launch, Launcher
 from orca_relay.launch.prompts import Prompts
@@ -130,10 +130,10 @@ class Arrivals:
             )
             how = rules.how_of(resumption, How.MOVED)
             try:
-                with self.monitor.expecting(move_id):
+                with self.monitor.expecting(move_id), self.jobs.ports.reserved(move_id) as port:
                     if not await self.leases.add(rules.reserve(lease, lease.fence, move_id, how)):
                         raise _already_settled()
-                    receipt = await self._start(moving, launch)
+                    receipt = await self._start(moving, launch, port)
                 await self.leases.change(move_id, lambda now: replace(now, arriving=False))
             except OSError as error:
                 await self._roll_back(move_id)
@@ -199,7 +199,7 @@ class Arrivals:
             return top / os.fsdecode(moving.intent.agent.resumption.subfolder)
         return Path.home() / os.path.expanduser(os.fsdecode(moving.intent.folder))
 
-    async def _start(self, moving: MovingJob, launch: Launch) -> Receipt:
+    async def _start(self, moving: MovingJob, launch: Launch, port: int) -> Receipt:
         move_id, cwd = moving.handoff.id, self._folder(moving)
         start = StartJobRequest(job=move_id, name=moving.name, group=moving.group, intent=moving.intent)
         wanted = start.intent.agent
@@ -208,7 +208,7 @@ class Arrivals:
         if start.intent.HasField("sandbox"):
             start.intent.sandbox.id = (await self.sandboxes.open(move_id, start.intent.sandbox)).id
         if moving.worktree:
-            await self._make_worktree(moving, notices.append)
+            await self._make_worktree(moving, port, notices.append)
             top = self.paths.worktrees / moving.worktree
             if not start.intent.sandbox.id or no_links.is_plain(top, cwd):
                 await asyncio.to_thread(cwd.mkdir, parents=True, exist_ok=True)  # git keeps no empty folder
@@ -233,7 +233,7 @@ class Arrivals:
         receipt.notices.extend(notices)
         return receipt
 
-    async def _make_worktree(self, moving: MovingJob, notice: Callable[[str], None]) -> None:
+    async def _make_worktree(self, moving: MovingJob, port: int, notice: Callable[[str], None]) -> None:
         """Checks out the work's last state for `setup`, and then uncommits what was not committed."""
         worktrees, work, origin = self.worktrees, moving.work, moving.intent.agent.resumption.origin
         commit, head, base = map(packs.commit_id, (work.commit, work.head, work.base))
@@ -247,7 +247,7 @@ class Arrivals:
         # A branch that was left here, and that the work contains.
         if (tip := await bare.commit_of(f"refs/heads/{wanted.branch}")) and await bare.is_ancestor(tip, head):
             await bare.attempt("branch", "--delete", "--force", "--", wanted.branch)
-        variables = environment.requested(moving.intent.env)
+        variables = environment.requested(moving.intent.env) | ports.variables(port)
         made = await worktrees.create(
             moving.worktree, moving.handoff.id, wanted, variables, asyncio.Event(), notice
         )

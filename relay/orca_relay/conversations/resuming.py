@@ -142,6 +142,7 @@ class Resumer:
                 left = PromptStore(old.folder)
                 given.resuming = any(each.outcome.owed for each in left.kept(self.monitor.status(old)))
                 wanted.cut = self.monitor.status(old).cut
+                given.port = old.record.port
                 _pass_check(old.record, given)
                 if role is not None or (old.record.recovery and not old.record.task):
                     given.MergeFrom(role or JobRecord())

@@ -23,6 +23,7 @@ from orca_relay.holder.stopping import TICK_SECONDS
 from orca_relay.jobs import attachments, space
 from orca_relay.jobs.job import Job
 from orca_relay.jobs.job_worktrees import LEFTOVER_GRACE, JobWorktrees
+from orca_relay.jobs.ports import Ports
 from orca_relay.link.feed import Feed
 from orca_relay.paths import RelayPaths
 from orca_relay.store.store import Statement, Store, upsert
@@ -93,6 +94,7 @@ class Jobs:
 
     def __post_init__(self, all_worktrees: Worktrees) -> None:
         self.worktrees = JobWorktrees(all_worktrees, self.tasks, self.records, self.get)
+        self.ports = Ports(lambda: self._watched)
         self._jobs: dict[str, Job] = {}
         self._watched: set[Job] = set()
         # Jobs whose refresh has failed, and is being retried.

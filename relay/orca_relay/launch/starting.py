@@ -21,7 +21,7 @@ from orca_proto.v1.model_pb2 import PHASE_STARTING, Intent, JobCheck, JobRecord
 from orca_proto.v1.relay_pb2 import Receipt, StartJobRequest
 from orca_relay.holder.child import Spec
 from orca_relay.holder.protocol import JOB_VARIABLE
-from orca_relay.jobs import environment, saved_intent, space, workspace
+from orca_relay.jobs import environment, ports, saved_intent, space, workspace
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.job import Job
@@ -121,6 +121,9 @@ class Starter:
             evidence="it is starting",
         )
         record.MergeFrom(given or JobRecord())
+        if not intent.beside_job:
+            worktree = self.worktrees.named(intent.worktree)
+            record.port = self.jobs.ports.choose(worktree.id if worktree else record.id, record.port)
         return self._run(self.jobs.add(record), request, given, request_row, refusal)
 
     async def _run(
@@ -136,6 +139,8 @@ class Starter:
         try:
             await self.store.write(request_row, job_row(job))
             variables = await self._variables(intent)
+            if job.record.port:
+                variables |= ports.variables(job.record.port)
             launch = None
             if intent.agent.agent:
                 launch = await self.launcher.preflight(intent, variables, refusal)

@@ -65,6 +65,7 @@ class Successors:
                 start.intent.sandbox.CopyFrom(model.Sandbox(id=record.sandbox.id))
             await asyncio.to_thread(pass_role, old, start, given)
             given.predecessor, given.attachments = record.id, attachments.folder_id(record)
+            given.port = record.port
             await self._rename(old, names.retired(start.name, record.id))
             receipt = await self.starter.start(start, given)
         finally:

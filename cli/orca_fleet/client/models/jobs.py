@@ -115,6 +115,8 @@ class Job:
     cwd: str | None
     shell: bool
     pid: int | None
+    # Its ORCA_FLEET_PORT. None for a shell or a check, which has that of the job that it runs beside.
+    port: int | None = None
     started_at: datetime | None
     verdict: Literal["live", "unverifiable", "exited"]
     evidence: str
