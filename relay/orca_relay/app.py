@@ -44,6 +44,7 @@ from orca_relay.conversations.resuming import Resumer
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.holders import Zygote
 from orca_relay.jobs.table import Jobs
+from orca_relay.launch.approvals import Approvals
 from orca_relay.launch.launcher import Launcher
 from orca_relay.launch.prompts import Prompts
 from orca_relay.launch.running_agents import RunningAgents
@@ -122,7 +123,8 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     leases, logins = Leases(store, jobs), Logins(login, accounts, jobs, sandboxes)
     history = History(paths, tasks, jobs, agents, logins, leases)
     monitor = LeaseMonitor(tasks, jobs, statuses, agents, leases, history)
-    launcher = Launcher(paths, login, accounts, statuses, agents, monitor.launched)
+    approvals = Approvals(paths, tasks, worktrees)
+    launcher = Launcher(paths, login, accounts, statuses, agents, approvals, monitor.launched)
     starter = Starter(paths, store, tasks, requests, jobs, worktrees, login, zygote, launcher, sandboxes)
     prompts = Prompts(agents, statuses)
     resumer = Resumer(paths, tasks, jobs, worktrees, starter, prompts, leases, monitor, logins)
@@ -159,6 +161,7 @@ async def _start(paths: RelayPaths, tasks: Tasks, stopping: asyncio.Event) -> Se
     tasks.retry("noting the boot", partial(downtime.keep_noting, paths))
     recovery.begin(queue.running())
     feed.add_listener(checked_agents.job_changed)
+    feed.add_listener(approvals.job_changed)
     tasks.start("the queue", queue.work())
     tasks.retry("tidying the queue", queue.tidy)
 

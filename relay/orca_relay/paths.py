@@ -43,6 +43,8 @@ class RelayPaths(DaemonPaths):
         self.moved = self.state / "moved"
         # Holds the files of each conversation that is on its way here.
         self.parcels = self.state / "parcels"
+        # For each project and agent, what a person has told the agent not to ask about again.
+        self.approvals = self.state / "approvals"
         self.repositories = self.state / "repos"
         self.worktrees = self.workspace / "worktrees"
         self.attachments = self.workspace / "attachments"

@@ -38,6 +38,7 @@ from orca_relay.jobs import attachments
 from orca_relay.jobs.environment import LoginEnvironment
 from orca_relay.jobs.job import Job
 from orca_relay.launch import startup
+from orca_relay.launch.approvals import Approvals
 from orca_relay.launch.running_agents import RunningAgents
 from orca_relay.launch.sandboxed import Sandboxed
 from orca_relay.paths import RelayPaths
@@ -56,6 +57,7 @@ class Launch:
     downgrades: list[wire.Downgrade]
     account: str
     warning: str = ""
+    approved: tuple[str, ...] = ()
 
     @property
     def structured(self) -> bool:
@@ -74,6 +76,7 @@ class Launcher:
     accounts: Accounts
     statuses: Statuses
     agents: RunningAgents
+    approvals: Approvals
     # Is called for each agent before it runs, and may refuse it.
     launched: Callable[[Job, Launch, Path], Awaitable[None]]
 
@@ -144,6 +147,12 @@ class Launcher:
             argv += [each.replace("{model}", wanted.model) for each in agent.model]
         env = {spool.TOKEN_VARIABLE: token, **self.accounts.variables(agent, launch.account)}
         login = None if launch.account == DEFAULT_ACCOUNT else await self.login.get()
+        account = {
+            name: launch.env[name] for name in ("HOME", *agent.account_variables) if name in launch.env
+        }
+        launch.approved = await self.approvals.for_launch(
+            job, adapters.find(agent.hooks), account, cwd, may_grant=not wanted.yolo and not sandboxed
+        )
         for added in await asyncio.to_thread(self._options, job, launch, cwd, login, sandboxed):
             argv += added.arguments
             env |= added.env
@@ -249,6 +258,7 @@ class Launcher:
             has_task=bool(job.record.task),
             may_start_jobs=launch.intent.HasField("control"),
             env_outside_account=login,
+            approved=launch.approved,
             is_from_sandbox=bool(sandboxed and sandboxed.is_for_child),
         )
         by_protocol = launch.structured and dialect_of(agent).TRAITS.sets_permissions

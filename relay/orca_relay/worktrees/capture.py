@@ -13,7 +13,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from orca_machine.files import globbing
-from orca_machine.git import repository_settings, work_trees
+from orca_machine.git import approval_files, repository_settings, work_trees
 from orca_machine.git.run import Commit, Git, pointer, readable
 from orca_machine.git.work_trees import GITLINK, Index
 from orca_proto.errors import FleetError
@@ -210,6 +210,8 @@ async def _status(source: Source, scratch: Git, index: Index) -> _Status:
     status = _Status(artifacts=await check_artifacts.current(source.git))
     artifacts, outside = set(status.artifacts), []
     for code, path in ((entry[:2], entry[3:]) for entry in listed):
+        if code == "!!" and approval_files.is_one(path):
+            continue
         if code == "!!" or path in artifacts or path.endswith("/"):
             outside.append(path)
             if code == "??" and path.endswith("/"):

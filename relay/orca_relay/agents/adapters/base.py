@@ -15,6 +15,7 @@ from typing import Any
 
 from orca_proto.agent import Agent
 from orca_relay.agents.adapters.shared import hooks
+from orca_relay.agents.adapters.shared.approvals import ApprovalFormat
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings
 from orca_relay.agents.adapters.shared.needs import MODEL_KEYS, Needs
 from orca_relay.agents.adapters.shared.settings import Env, home
@@ -45,6 +46,8 @@ class LaunchContext:
     env_outside_account: Env | None = None
     # A sandboxed job has chosen the arguments, so they may name no file of the host but those in `cwd`.
     is_from_sandbox: bool = False
+    # What a person has approved for good in earlier jobs of the repository: see shared/approvals.py.
+    approved: tuple[str, ...] = ()
     # The folder of the files that a person gives to the job, which the agent may read without asking.
     attachments: Path | None = None
 
@@ -71,6 +74,8 @@ class Adapter:
     session_variables: tuple[str, ...] = ()
     # How to sign it in without the macOS Keychain. {host} stands for the host's name.
     keychain_workaround = "Give it its key in a file or a variable."
+    # Where it notes a "don't ask again". It goes with its hooks.
+    approvals: ApprovalFormat | None = None
 
     def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
         """Makes this one launch run `hook_command` on each event, with the event as JSON on stdin.

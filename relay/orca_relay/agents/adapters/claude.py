@@ -14,11 +14,13 @@ import psutil
 from orca_machine import processes, programs
 from orca_machine.files import globbing, no_links
 from orca_machine.files.atomic import write_if_changed
+from orca_machine.git import approval_files
 from orca_proto.agent import Agent
 from orca_proto.errors import Code, FleetError
 from orca_relay.agents import reports
 from orca_relay.agents.adapters.base import Adapter, LaunchContext, LaunchOptions, SignIn
 from orca_relay.agents.adapters.shared import hooks, settings, trust
+from orca_relay.agents.adapters.shared.approvals import ApprovalFormat
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
 from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
@@ -56,8 +58,19 @@ _OWN_FILES = (
 _CLOUDS = {"CLAUDE_CODE_USE_BEDROCK": "AWS_*", "CLAUDE_CODE_USE_VERTEX": "GOOGLE_*"}
 
 
+class _Approvals(ApprovalFormat):
+    def files(self, config: Path, top: Path, cwd: Path, job_folder: Path) -> list[Path]:
+        return [folder / approval_files.CLAUDE for folder in (top, cwd)]
+
+    def rules_in(self, text: str) -> list[str]:
+        return [
+            each for each in as_list(lookup(decode_object(text), "permissions", "allow")) if as_text(each)
+        ]
+
+
 class Claude(Adapter):
     name = "claude"
+    approvals = _Approvals()
     session_variables = ("CLAUDECODE", "CLAUDE_CODE_ENTRYPOINT", "CLAUDE_CODE_SSE_PORT")
     keychain_workaround = (
         "Run `orca-fleet shell {host} -- claude auth login` once, and it keeps that login in a file. "
@@ -71,6 +84,8 @@ class Claude(Adapter):
             config.setdefault("hooks", {}).setdefault(event, []).append(hook)
         for command in launch.allowed_commands:
             config.setdefault("permissions", {}).setdefault("allow", []).append(f"Bash({command}:*)")
+        if launch.approved:
+            config.setdefault("permissions", {}).setdefault("allow", []).extend(launch.approved)
         if launch.yolo:
             config["skipDangerousModePermissionPrompt"] = True
         else:

@@ -6,17 +6,19 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 from orca_machine import programs
+from orca_machine.git import approval_files
 from orca_proto import VERSION
 from orca_proto.agent import Agent
 from orca_relay.agents.adapters.base import Adapter, LaunchContext, LaunchOptions, SignIn
 from orca_relay.agents.adapters.shared import hooks, settings
+from orca_relay.agents.adapters.shared.approvals import ApprovalFormat
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings
 from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
@@ -63,14 +65,38 @@ _ROLLOUT_PATH = re.compile(r"(sessions/\d{4}/\d\d/\d\d|archived_sessions)/rollou
 # The part of an id that has the time and the UUID's version.
 _TIME_CHARACTERS = 15
 _TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
+_PREFIX_RULE = re.compile(r'prefix_rule\(pattern=(\[.*\]), decision="allow"\)')
+_SAVED = "Approved command prefix saved:"
 # What it tells the model in the user's name.
 _CONTEXT = re.compile(
     r"<(environment_context|user_instructions|turn_aborted|skill)\b|# AGENTS\.md instructions"
 )
 
 
+class _Approvals(ApprovalFormat):
+    def files(self, config: Path, top: Path, cwd: Path, job_folder: Path) -> list[Path]:
+        return [config / "rules" / "default.rules"]
+
+    def rules_in(self, text: str) -> list[str]:
+        return [each for each in text.splitlines() if _PREFIX_RULE.fullmatch(each)]
+
+    def shown_by(self, rules: list[str], transcript: Iterable[bytes]) -> list[str]:
+        """It tells the model of each prefix that it has saved, as a line of a list."""
+        saved = []
+        for line in (each for each in transcript if _SAVED.encode() in each):
+            message = as_dict(lookup(decode_object(line), "payload"))
+            for text in (as_text(part.get("text")) for part in as_dicts(message.get("content"))):
+                if message.get("role") == "developer" and text.startswith(_SAVED):
+                    saved += [each.removeprefix("- ") for each in text.splitlines()]
+        return [rule for rule in rules if _PREFIX_RULE.sub(r"\1", rule) in saved]
+
+    def for_folder(self, rules: list[str]) -> dict[str, str]:
+        return {approval_files.CODEX: "".join(f"{rule}\n" for rule in rules)}
+
+
 class Codex(Adapter):
     name = "codex"
+    approvals = _Approvals()
     session_variables = ("CODEX_SANDBOX*",)
     keychain_workaround = (
         'Set `cli_auth_credentials_store = "file"` in its config.toml, '

@@ -7,7 +7,8 @@ import json
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping, Sequence
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,7 @@ from orca_proto.agent import Agent
 from orca_relay.agents import reports
 from orca_relay.agents.adapters.base import HOOK_VARIABLE, Adapter, LaunchContext, LaunchOptions, SignIn
 from orca_relay.agents.adapters.shared import hooks, settings
+from orca_relay.agents.adapters.shared.approvals import ApprovalFormat
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
 from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
@@ -75,8 +77,39 @@ _ROLES = {"user": "user", "gemini": "assistant"}
 _CONTEXT = ("<session_context>", "<hook_context>")
 
 
+class _Approvals(ApprovalFormat):
+    """Those "for all future sessions", which a setting has to turn on. A rule is a table of TOML."""
+
+    def files(self, config: Path, top: Path, cwd: Path, job_folder: Path) -> list[Path]:
+        return [config / "policies" / "auto-saved.toml"]
+
+    def rules_in(self, text: str) -> list[str]:
+        tables = (each.strip() for each in re.split(r"(?m)^(?=\[\[rule\]\]$)", text))
+        return [each for each in tables if _rule(each).get("decision") == "allow"]
+
+    def shown_by(self, rules: list[str], transcript: Iterable[bytes]) -> list[str]:
+        """It records no approval, so a rule counts if the conversation has a call that it allows."""
+        records = (decode_object(each) for each in transcript if b'"toolCalls"' in each)
+        calls = [call for each in records for call in as_dicts(lookup(each, "toolCalls"))]
+
+        def allows(rule: Json, call: Json) -> bool:
+            command = as_text(lookup(call, "args", "command"))
+            prefixes = map(as_text, as_list(rule.get("commandPrefix")) or [""])
+            is_tool = as_text(call.get("name")).endswith(as_text(rule.get("toolName")).strip("*"))
+            return is_tool and any(prefix in command for prefix in prefixes)
+
+        return [each for each in rules if any(allows(_rule(each), call) for call in calls)]
+
+
+def _rule(table: str) -> Json:
+    with contextlib.suppress(ValueError):
+        return next(iter(as_dicts(tomllib.loads(table).get("rule"))), {})
+    return {}
+
+
 class Gemini(Adapter):
     name = "gemini"
+    approvals = _Approvals()
     session_variables = ("GEMINI_CLI",)
     keychain_workaround = "Put GEMINI_API_KEY in ~/.gemini/.env there."
 
@@ -185,7 +218,7 @@ def _allow_commands(launch: LaunchContext) -> list[str]:
     ours, folder = launch.job_folder / "gemini-policy.toml", _config_folder(launch.env)
     rule = '[[rule]]\ntoolName = "run_shell_command"\ndecision = "allow"\npriority = 0\n'
     prefixes = json.dumps(launch.allowed_commands, ensure_ascii=False)
-    write_if_changed(ours, f"{rule}commandPrefix = {prefixes}\n".encode())
+    write_if_changed(ours, "\n".join([f"{rule}commandPrefix = {prefixes}", *launch.approved, ""]).encode())
     files = [launch.cwd / ".gemini/settings.json", folder / "settings.json"]
     users = [path for file in files for path in as_list(lookup(settings.read(file), "policyPaths"))]
     return [f"--policy={path}" for path in [*(users or [folder / "policies"]), ours]]

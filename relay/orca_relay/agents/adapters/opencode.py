@@ -15,6 +15,7 @@ from orca_machine.files.atomic import write_if_changed
 from orca_proto.agent import Agent
 from orca_relay.agents.adapters.base import HOOK_VARIABLE, Adapter, LaunchContext, LaunchOptions
 from orca_relay.agents.adapters.shared import settings
+from orca_relay.agents.adapters.shared.approvals import ApprovalFormat
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings
 from orca_relay.agents.adapters.shared.needs import MODEL_KEYS, Needs
 from orca_relay.agents.adapters.shared.settings import Env
@@ -42,6 +43,7 @@ _OWN_FILES = (
 )
 # In its data folder: the conversations that have come from another machine, until it has imported them.
 _ARRIVED = "orca-fleet-arrived"
+_APPROVALS_FILE = "opencode-approvals"
 # Its ids sort by their first part, which is a time. The rest is random.
 _ID = re.compile(rb'"((?:ses|msg|prt)_[0-9a-f]{12})([0-9A-Za-z]{14})"')
 # The providers whose hosts do not follow from the name of their key.
@@ -52,8 +54,19 @@ _PROVIDERS = {
 }
 
 
+class _Approvals(ApprovalFormat):
+    """It forgets them when it exits, so our plugin writes them down. A rule is a permission and a pattern."""
+
+    def files(self, config: Path, top: Path, cwd: Path, job_folder: Path) -> list[Path]:
+        return [job_folder / _APPROVALS_FILE]
+
+    def rules_in(self, text: str) -> list[str]:
+        return re.findall(r"(?m)^(\S+ .+)\n", text)
+
+
 class OpenCode(Adapter):
     name = "opencode"
+    approvals = _Approvals()
 
     def attach_hooks(self, launch: LaunchContext) -> LaunchOptions:
         plugin = launch.job_folder / "opencode-plugin.js"
@@ -69,6 +82,8 @@ class OpenCode(Adapter):
             env["ORCA_FLEET_JOB_ATTACHMENTS"] = str(launch.attachments)
         if not launch.yolo:
             env["ORCA_FLEET_JOB_ASKING"] = json.dumps(_repository_grants(launch))
+            env["ORCA_FLEET_JOB_APPROVED"] = json.dumps(launch.approved)
+            env["ORCA_FLEET_JOB_APPROVALS"] = str(launch.job_folder / _APPROVALS_FILE)
         if launch.env_outside_account is not None:
             # An account replaces XDG_DATA_HOME. The plugin restores it for the commands that OpenCode runs.
             env["ORCA_FLEET_JOB_DATA_HOME"] = launch.env_outside_account.get("XDG_DATA_HOME", "")

@@ -1,5 +1,6 @@
 // Passes OpenCode's events to our hook, in the form that shared/hooks.py reads.
 import { spawn } from "node:child_process";
+import { appendFileSync } from "node:fs";
 
 const MAY_NOT_EDIT = ["plan", "explore", "title", "summary", "compaction"];
 
@@ -20,6 +21,8 @@ export const OrcaFleet = async () => {
   const children = new Set();
   // The arguments of the tool calls that have not ended, by their ids.
   const calls = new Map();
+  // What "Allow always" would allow, for each open request by its id.
+  const lasting = new Map();
   let turn = null;
   let sent = Promise.resolve();
 
@@ -41,12 +44,14 @@ export const OrcaFleet = async () => {
       children.add(info.id);
       send("SubagentStart", info.id, { agent_type: info.agent });
     },
-    "permission.asked": ({ id, sessionID, permission, patterns, metadata, tool }) =>
+    "permission.asked": ({ id, sessionID, permission, patterns, always, metadata, tool }) => {
       send("PermissionRequest", sessionID, {
         key: id,
         tool_name: permission,
         tool_input: calls.get(tool?.callID) ?? { pattern: patterns.join(", "), ...metadata },
-      }),
+      });
+      lasting.set(id, always.filter((each) => !each.includes("\n")).map((each) => `${permission} ${each}\n`));
+    },
     "question.asked": ({ id, sessionID, questions }) =>
       send("PermissionRequest", sessionID, { key: id, tool_input: { questions } }),
     "permission.replied": replied,
@@ -71,8 +76,11 @@ export const OrcaFleet = async () => {
     },
   };
 
-  function replied({ sessionID, requestID }) {
+  function replied({ sessionID, requestID, reply }) {
+    const rules = lasting.get(requestID);
+    lasting.delete(requestID);
     send("PermissionReplied", sessionID, { key: requestID });
+    if (reply === "always" && rules) appendFileSync(process.env.ORCA_FLEET_JOB_APPROVALS, rules.join(""));
   }
 
   // Whatever a later OpenCode sends, it must not be broken by us.
@@ -108,6 +116,31 @@ export const OrcaFleet = async () => {
     }
   }
 
+  // The patterns go right behind the last rule that would ask, so a denial that outranks it still does.
+  function allowing(rules, permission, allowed) {
+    const entries = Object.entries(patterns(rules));
+    const asks = ([name, rule]) => matches(name, permission) && Object.values(patterns(rule)).includes("ask");
+    const at = entries.findLastIndex(asks);
+    const old = at < 0 ? [] : Object.entries(patterns(entries[at][1]));
+    const end = old.findLastIndex(([, action]) => action === "ask") + 1;
+    const before = old.slice(0, end).filter(([pattern]) => !allowed.includes(pattern));
+    const rule = Object.fromEntries([...before, ...allowed.map((each) => [each, "allow"]), ...old.slice(end)]);
+    let name = permission;
+    while (entries.some(([taken]) => taken === name)) name += "*";
+    return Object.fromEntries(entries.toSpliced(at + 1, 0, [name, rule]));
+  }
+
+  // What a person has allowed always in earlier jobs. Edits stay out of the rules for all agents, as above.
+  function allowApproved(config, approved) {
+    const byPermission = Map.groupBy(approved, (rule) => rule.split(" ", 1)[0]);
+    for (const [permission, rules] of byPermission) {
+      const allowed = rules.map((rule) => rule.slice(permission.length + 1));
+      const editors = Object.entries(config.agent).filter(([name]) => !MAY_NOT_EDIT.includes(name));
+      for (const owner of permission === "edit" ? editors.map(([, agent]) => agent) : [config])
+        owner.permission = allowing(owner.permission, permission, allowed);
+    }
+  }
+
   return {
     config: safely((config) => {
       if (process.env.ORCA_FLEET_JOB_ASKING) askFirst(config, JSON.parse(process.env.ORCA_FLEET_JOB_ASKING));
@@ -115,6 +148,7 @@ export const OrcaFleet = async () => {
         config.permission = patterns(config.permission);
         config.permission.bash = { ...patterns(config.permission.bash), [`${words} *`]: "allow" };
       }
+      allowApproved(config, JSON.parse(process.env.ORCA_FLEET_JOB_APPROVED ?? "[]"));
       const attachments = process.env.ORCA_FLEET_JOB_ATTACHMENTS;
       if (attachments) {
         config.permission = patterns(config.permission);
