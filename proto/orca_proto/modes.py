@@ -32,3 +32,5 @@ RESET = b"".join(
 )
 BEGIN_UPDATE = b"\x1b[?2026h"
 END_UPDATE = b"\x1b[?2026l"
+# How a repaint begins that relies on nothing from before it.
+FULL_PAINT = CANCEL + BEGIN_UPDATE + RESET

@@ -1016,9 +1016,12 @@ class AttachInput(_message.Message):
     RESIZE_FIELD_NUMBER: _builtins.int
     SHOWN_FIELD_NUMBER: _builtins.int
     REPAINT_FIELD_NUMBER: _builtins.int
+    NUMBER_FIELD_NUMBER: _builtins.int
     keys: _builtins.bytes
     shown: _builtins.int
     """How many bytes of output and paint the viewer has shown since it opened the stream."""
+    number: _builtins.int
+    """Asks for `received`. Each number is above the last. A message may have nothing else."""
     @_builtins.property
     def open(self) -> Global___AttachOpen: ...
     @_builtins.property
@@ -1033,10 +1036,11 @@ class AttachInput(_message.Message):
         resize: Global___Size | None = ...,
         shown: _builtins.int = ...,
         repaint: Global___Empty | None = ...,
+        number: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "kind", b"kind", "open", b"open", "repaint", b"repaint", "resize", b"resize", "shown", b"shown"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "kind", b"kind", "open", b"open", "repaint", b"repaint", "resize", b"resize", "shown", b"shown"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["keys", b"keys", "kind", b"kind", "number", b"number", "open", b"open", "repaint", b"repaint", "resize", b"resize", "shown", b"shown"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["open", "keys", "resize", "shown", "repaint"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
@@ -1076,8 +1080,11 @@ class AttachOutput(_message.Message):
     ROLE_FIELD_NUMBER: _builtins.int
     EXITED_FIELD_NUMBER: _builtins.int
     ERROR_FIELD_NUMBER: _builtins.int
+    RECEIVED_FIELD_NUMBER: _builtins.int
     output: _builtins.bytes
     role: Global___Role.ValueType
+    received: _builtins.int
+    """The latest `number` that has arrived. It comes before any output that its message has caused."""
     @_builtins.property
     def paint(self) -> Global___Paint: ...
     @_builtins.property
@@ -1094,12 +1101,13 @@ class AttachOutput(_message.Message):
         role: Global___Role.ValueType = ...,
         exited: Global___JobRecord | None = ...,
         error: Global___Error | None = ...,
+        received: _builtins.int = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "role", b"role"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "received", b"received", "role", b"role"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "role", b"role"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["error", b"error", "exited", b"exited", "kind", b"kind", "output", b"output", "paint", b"paint", "received", b"received", "role", b"role"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["output", "paint", "role", "exited", "error"]  # noqa: Y015
+    _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["output", "paint", "role", "exited", "error", "received"]  # noqa: Y015
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 

@@ -55,6 +55,7 @@ class Viewer:
         self._osc_filter = OscFilter()
         self._skipping = False
         self._sent = self._shown = 0
+        self._received = 0  # the number of a message, until the viewer has been told of it
 
     @property
     def absent(self) -> bool:
@@ -81,6 +82,9 @@ class Viewer:
 
     def _take(self, message: AttachInput) -> bool:
         terminal = self._terminal
+        if message.number:
+            self._received = message.number
+            self._output.changes.announce()
         match message.WhichOneof("kind"):
             case "keys":
                 if terminal.writer is self and not self.absent:
@@ -128,6 +132,7 @@ class Viewer:
         return (
             self._wants_paint
             or self._skipping
+            or self._received > 0
             or self._writing != (terminal.writer is self)
             or (not self._sets_size and self._painted_size != terminal.size)
             or terminal.exited is not None
@@ -144,7 +149,9 @@ class Viewer:
                 self._wants_paint = True
                 await self._send(AttachOutput(role=ROLE_WRITER if self._writing else ROLE_WATCHER))
             offset = self.streamed
-            if offset is None:
+            if self._received:
+                await self._acknowledge()
+            elif offset is None:
                 await self._paint(scrollback=self._request.scrollback)
             elif self._needs_paint(offset):
                 await self._limit_repaint_rate()
@@ -156,6 +163,11 @@ class Viewer:
             elif terminal.exited:
                 await self._send(AttachOutput(exited=terminal.exited))
                 return
+
+    async def _acknowledge(self) -> None:
+        if number := self._received:
+            self._received = 0
+            await self._send(AttachOutput(received=number))
 
     def _needs_paint(self, offset: int) -> bool:
         if self._wants_paint or self._sets_size:
@@ -229,6 +241,7 @@ class Viewer:
             terminal.answer_unseen()
         self.streamed, self._osc_filter = offset, OscFilter()
         pieces = list(credit.frames(self._compose(picture)))
+        await self._acknowledge()
         for number, piece in enumerate(pieces, 1):
             await credit.spend(len(piece))
             self._sent += len(piece)
@@ -245,7 +258,5 @@ class Viewer:
             picture = picture._replace(modes=b"")  # nobody is left to want the mouse, or to turn it off
         last, self._last_picture = self._last_picture, picture
         if last and (last.alternate, last.modes) == (picture.alternate, picture.modes):
-            body = picture.rows
-        else:
-            body = modes.RESET + picture.stage + picture.modes + picture.rows
-        return modes.CANCEL + modes.BEGIN_UPDATE + body + modes.END_UPDATE
+            return modes.CANCEL + modes.BEGIN_UPDATE + picture.rows + modes.END_UPDATE
+        return modes.FULL_PAINT + picture.stage + picture.modes + picture.rows + modes.END_UPDATE
