@@ -24,6 +24,7 @@ from benchmarks import (
     spreading,
     terminals,
     transfers,
+    typist,
     watching,
     worktrees,
 )
@@ -33,6 +34,7 @@ from tests.lab.lab import Lab
 
 MEASURES = {
     "echo": terminals.echo_rows,
+    "typing": typist.rows,
     "flood": flood.rows,
     "panes": panes.rows,
     "bulk": terminals.bulk_rows,

@@ -41,8 +41,9 @@ for n in itertools.count(0, 100):
 class _Datagrams(asyncio.DatagramProtocol):
     """The lab's narrow link, for UDP."""
 
-    def __init__(self, server):
+    def __init__(self, server, bits_a_second):
         self._server, self._client, self._free_at = server, None, {}
+        self._bits_a_second = bits_a_second
 
     def connection_made(self, transport):
         self._transport = transport
@@ -50,25 +51,27 @@ class _Datagrams(asyncio.DatagramProtocol):
     def datagram_received(self, data, sender):
         self._client = self._client if sender == self._server else sender
         loop, target = asyncio.get_running_loop(), self._client if sender == self._server else self._server
-        sent = max(self._free_at.get(target, 0), loop.time()) + 8 * len(data) / BITS_A_SECOND
+        sent = max(self._free_at.get(target, 0), loop.time()) + 8 * len(data) / self._bits_a_second
         self._free_at[target] = sent
         loop.call_at(sent + ROUND_TRIP / 2, self._transport.sendto, data, target)
 
 
 @contextlib.contextmanager
-def mosh(lab, _, script):
-    """Its guesses at an echo are turned off, so that what is timed is the job's own answer."""
+def mosh(lab, _, script, predict="never", bits_a_second=BITS_A_SECOND):
+    """By default its guesses at an echo are turned off, so that what is timed is the job's own answer."""
     argv = ["mosh-server", "new", "-i", "127.0.0.1", "--", "sh", "-c", script]
     said = subprocess.run(argv, env=lab.env, input="", capture_output=True, text=True, check=True)
     port, key = re.search(r"MOSH CONNECT (\d+) (\S+)", said.stdout).groups()
     server = int(re.search(r"pid = (\d+)", said.stderr)[1])
     loop = asyncio.new_event_loop()
-    opening = loop.create_datagram_endpoint(lambda: _Datagrams(("127.0.0.1", int(port))), ("127.0.0.1", 0))
+    opening = loop.create_datagram_endpoint(
+        lambda: _Datagrams(("127.0.0.1", int(port)), bits_a_second), ("127.0.0.1", 0)
+    )
     transport, _ = loop.run_until_complete(opening)
     (thread := threading.Thread(target=loop.run_forever)).start()
     client = ["mosh-client", *map(str, transport.get_extra_info("sockname"))]
     try:
-        with Session(lab, client, env={"MOSH_KEY": key, "MOSH_PREDICTION_DISPLAY": "never"}) as session:
+        with Session(lab, client, env={"MOSH_KEY": key, "MOSH_PREDICTION_DISPLAY": predict}) as session:
             yield session
     finally:
         lab.kill(server)

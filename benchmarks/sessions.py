@@ -40,6 +40,9 @@ class Session:
             tail, count = tail[-len(marker) :] + data, count + len(data)
         return count
 
+    def fileno(self):
+        return self._master
+
     def drain(self, seconds):
         deadline = time.monotonic() + seconds
         while (left := deadline - time.monotonic()) > 0:

@@ -14,6 +14,7 @@ from orca_fleet.client.attach_stream import AttachStream, Outbox, attach, went_s
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.reconnect import QUICK_RETRY_SECONDS, RETRY_SECONDS
 from orca_fleet.terminal.pasting import Pasting
+from orca_fleet.terminal.prediction.local_echo import LocalEcho
 from orca_proto import modes, rpc
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.v1.model_pb2 import ROLE_WRITER, AttachInput, AttachOpen, AttachOutput, Empty, Size
@@ -54,13 +55,13 @@ class Session:
         takeover: bool,
         predict: str = "auto",
     ) -> None:
-        self._predict = predict
         self._fleet, self._host, self._display = fleet, host, display
         self._open = AttachOpen(
             job=job, viewer=os.urandom(8).hex(), read_only=read_only, takeover=takeover, scrollback=True
         )
         self._outbox = Outbox()
         self._pasting = Pasting(fleet, job, host, self)
+        self._echo = LocalEcho(predict, display.write, display.size, self._outbox.put_nowait)
         self._typing = not read_only  # what is typed while the first connection is made is kept
         self._has_painted = False
         self._down = False
@@ -98,7 +99,7 @@ class Session:
     def reply(self, data: bytes) -> None:
         """Input that a pane made up itself, such as its answer to a query."""
         if data and self._typing:
-            self._outbox.put_nowait(AttachInput(keys=data))
+            self._echo.type(data)
 
     @property
     def typing(self) -> bool:
@@ -108,6 +109,7 @@ class Session:
     def resize(self) -> None:
         """The display has a new size."""
         self._outbox.put_nowait(AttachInput(resize=self._size()))
+        self._echo.resized()
 
     async def flush(self) -> None:
         self._pasting.give_up()
@@ -177,6 +179,7 @@ class Session:
         finally:
             self._outbox.channel = None
             sending.cancel()
+            self._echo.pause()
             if self._banner_timer:
                 self._banner_timer.cancel()
 
@@ -188,19 +191,22 @@ class Session:
     def _show(self, frame: AttachOutput) -> int:
         match frame.WhichOneof("kind"):
             case "output":
-                self._display.write(frame.output)
+                self._echo.output(frame.output)
                 self._pasting.watch(frame.output)
                 return len(frame.output)
             case "paint":
-                self._display.write(frame.paint.data)
+                self._echo.paint(frame.paint.data)
                 self._pasting.watch(frame.paint.data)
                 if frame.paint.last:
                     self._painted()
                 return len(frame.paint.data)
+            case "received":
+                self._echo.received(frame.received)
             case "error":
                 raise rpc.from_wire(frame.error)
             case "role":
                 self._end_break()
+                self._echo.pause()
                 self._typing = frame.role == ROLE_WRITER
                 self._open.takeover = False  # a reconnect takes nothing from whoever has come since
                 if not self._typing and not self._open.read_only:
@@ -211,6 +217,8 @@ class Session:
 
     def _painted(self) -> None:
         self._has_painted, self._down, self._open.scrollback = True, False, False
+        if self._typing:
+            self._echo.painted()
         if self._notice:
             self._display.banner(self._notice)
             if not self._banner_timer or self._banner_timer.cancelled():

@@ -12,7 +12,7 @@ _GRAPHEME, _PALETTE_FILL = 1, 2  # tag 0 is one code point, and 3 a fill by red,
 _CONTENT_SHIFT, _CODE_POINT = 2, 0x1FFFFF
 _STYLE = 0xFFFF << 26
 _WIDTH_SHIFT, _WIDE, _WIDE_TAIL, _WRAP_SPACER = 42, 1, 2, 3
-_LINK = 1 << 45
+_PROTECTED, _LINK = 1 << 44, 1 << 45
 # A cell with none of these bits is one code point in one column.
 UNCERTAIN_WIDTH = _GRAPHEME | (0b11 << _WIDTH_SHIFT)
 # A run of cells that agree in these bits is painted in one go.
@@ -47,6 +47,15 @@ def is_tail(cell: int) -> bool:
 
 def is_link(cell: int) -> bool:
     return bool(cell & _LINK)
+
+
+def is_protected(cell: int) -> bool:
+    return bool(cell & _PROTECTED)
+
+
+def code_point(cell: int) -> int:
+    """Its first. 0 if it has no text."""
+    return 0 if cell & _TAG > _GRAPHEME else cell >> _CONTENT_SHIFT & _CODE_POINT
 
 
 def move(x: int, y: int) -> bytes:
@@ -179,6 +188,12 @@ class RowReader:
                 parts.append(text if pen == current else pen + text)
                 current = pen
         return "".join(parts) + ("" if current == _PLAIN else _PLAIN)
+
+    def pen(self, cell: int, x: int) -> str:
+        """For the cell in column `x` of the loaded row."""
+        if cell & _TAG > _GRAPHEME:
+            return _fill(cell)
+        return self._pen_at(x) if cell & _STYLE else _PLAIN
 
     def _get(self, x: int, what: int, out: Any) -> Any:
         lib.ghostty_render_state_row_cells_select(self._cells[0], x)
