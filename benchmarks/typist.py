@@ -29,7 +29,6 @@ COMMANDS = (
     "git log --oneline --graph --decorate --since '2 weeks ago' -- README | cut -c 1-100 | sed 's/  */ /g' | "
     "sort | uniq -c | tail -5",
     "echo $HOME && cat README",
-    "find . -name '*.pyc' -newer README | wc -l",
     "git diff --stat HEAD",
 )
 PROMPTS = (
@@ -37,7 +36,7 @@ PROMPTS = (
     "me what you changed and how you checked it.",
     "Yes, go ahead.",
     "Now add a --dry-run flag to the import command, with a test and a line in the docs.",
-    "Why does that need a lock? I thought only one thread ever wrote to the cache.",
+    "Why does that need a lock? Only one thread writes to it.",
 )
 PROGRAMS = {
     "bash": ("bash --norc", COMMANDS),
@@ -48,7 +47,7 @@ BACKSPACE, LEFT, RIGHT, ENTER = "\x7f", "\x1b[D", "\x1b[C", "\r"
 # About 90 words a minute, with a slip in one letter of 25.
 _GAP_SECONDS, _GAP_SPREAD, _SLIPS = 0.12, 0.4, 0.04
 # To notice a slip, to look a line over before Enter, and to read the answer.
-_NOTICE_SECONDS, _CHECK_SECONDS, _READ_SECONDS = 0.3, 0.7, 2.0
+_NOTICE_SECONDS, _CHECK_SECONDS, _READ_SECONDS = 0.3, 0.7, 1.5
 # What is replaced sooner than this was never on a real screen.
 _FRAME_SECONDS = 1 / 120
 _PROMPT = re.compile(r"[$\u276f\u203a](?:\s|$)")

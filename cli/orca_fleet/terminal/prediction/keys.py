@@ -103,6 +103,10 @@ class KeyReader:
         self._pasting = False
         self._last_bytes = b""
 
+    @property
+    def is_between_keys(self) -> bool:
+        return not self._pasting and not self._decoder.getstate()[0]
+
     def read(self, data: bytes) -> list[Key]:
         """Leaves out what is no key press."""
         recent, was_pasting = self._last_bytes + data, self._pasting

@@ -6,6 +6,7 @@ predictor, which takes a fifth of a second, and asks for a repaint from which th
 
 import asyncio
 import contextlib
+import os
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -73,6 +74,9 @@ class LocalEcho:
     def type(self, keys: bytes) -> None:
         """Sends them as they are."""
         now = time.monotonic()
+        if self._predictor and (guess := self._predictor.at_once(keys, now)):
+            self._write(guess)
+            os.sched_yield()  # the terminal is often woken on this core, and would wait for what follows
         is_timed = self._is_writer and self._predict == "auto" and self._link.wants_sample(now)
         predictor = self._predictor if self._is_wanted else None
         self._send(AttachInput(keys=keys, number=self._next_number() if is_timed or predictor else 0))
@@ -138,13 +142,17 @@ class LocalEcho:
         if self._resizing:
             self._resizing.cancel()
         self._resizing = None
+        if self._expiry:
+            self._expiry.cancel()
         if self._predictor:
             self._show(self._predictor.stop(self._size()[0]))
 
     def _show(self, data: bytes) -> None:
-        self._set_expiry()
         if data:
             self._write(data)
+        self._set_expiry()
+        if self._predictor:
+            self._predictor.prepare(time.monotonic())
 
     def _set_expiry(self) -> None:
         if self._expiry:

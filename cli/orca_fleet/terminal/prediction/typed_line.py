@@ -156,6 +156,15 @@ class TypedLine:
             return []
         return list(takewhile(lambda key: key.kind in self._showable, (each.key for each in self._pending)))
 
+    def would_show_text(self, now: float) -> bool:
+        """Whether a character that is typed next would be among them."""
+        shows_all = len(self.shown(now)) == len(self._pending) < _MOST_KEYS
+        return shows_all and Kind.TEXT in self._showable and not self._unexplained
+
+    def is_overdue(self, now: float) -> bool:
+        deadline = self.deadline
+        return deadline is not None and now >= deadline
+
     @property
     def deadline(self) -> float | None:
         """When the oldest key's echo is overdue."""
@@ -165,7 +174,7 @@ class TypedLine:
     def _advance(self, now: float) -> None:
         if self._unexplained and now >= self._unexplained.since + _REDRAW_SECONDS:
             self._start_again(self._unexplained)
-        if self.deadline is not None and now >= self.deadline:
+        if self.is_overdue(now):
             self._showable.clear()
             self._pending = [
                 each
