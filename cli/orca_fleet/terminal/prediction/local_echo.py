@@ -6,7 +6,6 @@ predictor, which takes a fifth of a second, and asks for a repaint from which th
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -41,7 +40,8 @@ class LocalEcho:
         """`predict` is auto, always or never."""
         self._predict, self._write, self._size, self._send = predict, write, size, send
         self._link = LinkSpeed()
-        self._number = 0
+        # Of the latest message that was sent, and of the latest that has reached the host.
+        self._number = self._received = 0
         # The stream has been painted, and our keys reach the job.
         self._is_writer = False
         self._loading: asyncio.Task[Predictor | None] | None = None
@@ -76,7 +76,6 @@ class LocalEcho:
         now = time.monotonic()
         if self._predictor and (guess := self._predictor.at_once(keys, now)):
             self._write(guess)
-            os.sched_yield()  # the terminal is often woken on this core, and would wait for what follows
         is_timed = self._is_writer and self._predict == "auto" and self._link.wants_sample(now)
         predictor = self._predictor if self._is_wanted else None
         self._send(AttachInput(keys=keys, number=self._next_number() if is_timed or predictor else 0))
@@ -84,7 +83,7 @@ class LocalEcho:
             self._show(predictor.type(keys, self._number, now))
 
     def received(self, number: int) -> None:
-        now = time.monotonic()
+        self._received, now = number, time.monotonic()
         if self._link.received(number, now) and self._predict == "auto":
             self._send(AttachInput(number=self._next_number()))
         if self._predictor:
@@ -97,6 +96,7 @@ class LocalEcho:
         if predictor and not predictor.knows_screen and data.startswith(modes.FULL_PAINT):
             self._awaits_repaint = False
             predictor.start(*self._size(), self._number)
+            predictor.received(self._received, time.monotonic())
         self.output(data)
 
     def output(self, data: bytes) -> None:
