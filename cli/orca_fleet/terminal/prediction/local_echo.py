@@ -78,9 +78,10 @@ class LocalEcho:
             self._write(guess)
         is_timed = self._is_writer and self._predict == "auto" and self._link.wants_sample(now)
         predictor = self._predictor if self._is_wanted else None
-        self._send(AttachInput(keys=keys, number=self._next_number() if is_timed or predictor else 0))
+        number = self._next_number() if is_timed or predictor else 0
         if predictor:
-            self._show(predictor.type(keys, self._number, now))
+            self._show(predictor.type(keys, number, now))
+        self._send(AttachInput(keys=keys, number=number))
 
     def received(self, number: int) -> None:
         self._received, now = number, time.monotonic()
