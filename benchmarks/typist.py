@@ -55,7 +55,7 @@ _STARS = re.compile("[\u2800-\u28ff]")
 
 
 def strokes(line, chance):
-    """Each key with the pause before it. A slip is noticed up to two keys late, and is erased or gone back to."""
+    """Each key with the pause before it. A slip is noticed up to two keys late, and then corrected."""
 
     def quickly(keys):
         return [(_GAP_SECONDS * chance.lognormvariate(0, _GAP_SPREAD), key) for key in keys]
@@ -98,7 +98,7 @@ class Seen(NamedTuple):
     rows: list[str] | None
 
     def shows(self, text):
-        """A wrap may drop a space or indent the row, so only the cursor's own row is compared with its spaces."""
+        """A wrap may drop a space or indent the row, so spaces count only in the cursor's own row."""
         if self.rows is None:
             return False
         return "".join("".join(self.rows).split()) == text.replace(" ", "") and text.endswith(

@@ -87,10 +87,9 @@ def unknown_words(line):
         if word.startswith("--") or re.fullmatch("-[A-Za-z]", word):
             if not any(word in each.opts for each in command.params):
                 yield word
-        elif hasattr(command, "commands"):
-            if not (command := command.get_command(None, word)):
-                yield word
-                return
+        elif hasattr(command, "commands") and not (command := command.get_command(None, word)):
+            yield word
+            return
 
 
 @every_page

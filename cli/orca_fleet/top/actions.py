@@ -3,13 +3,9 @@
 Each action shows what it is about to act on, and then acts on exactly that, even if the lists have changed.
 """
 
-import subprocess
-import sys
 from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import methodcaller
-
-from textual.app import App
 
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.render import job_text
@@ -24,20 +20,8 @@ from orca_fleet.views import rows
 
 
 class Actions:
-    def __init__(
-        self, app: App[None], fleet: AsyncFleet, asking: Asking, operations: Operations, detach_key: str
-    ) -> None:
-        self._app, self._fleet, self._asking, self._detach_key = app, fleet, asking, detach_key
-        self._operations = operations
-
-    def attach(self, job_id: str, name: str) -> None:
-        """Runs `attach` as a process, and blocks the loop so that nothing of ours touches the terminal."""
-        command = [sys.executable, "-Pm", "orca_fleet", "attach", job_id, "--detach-key", self._detach_key]
-        with self._app.suspend():
-            print(f"attaching to {name}; {self._detach_key} comes back", flush=True, file=sys.__stdout__)
-            ended = subprocess.run(command, stderr=subprocess.PIPE, text=True, errors="replace")
-        if ended.returncode and ended.stderr:
-            self._asking.show_error(ended.stderr.removeprefix("orca-fleet: "))
+    def __init__(self, fleet: AsyncFleet, asking: Asking, operations: Operations) -> None:
+        self._fleet, self._asking, self._operations = fleet, asking, operations
 
     async def answer(self, job: rows.JobRow) -> str | None:
         if not (asked := job.question):
@@ -63,7 +47,7 @@ class Actions:
 
     async def prompt(self, job: rows.JobRow) -> str | None:
         if not job.agent:
-            return f"{job.name} is not an agent; Enter attaches to it"
+            return f"{job.name} is not an agent; Enter opens it"
         if not job.takes_prompts:
             return f"{job.name} is {job.verdict}"
 

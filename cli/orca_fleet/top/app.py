@@ -29,7 +29,7 @@ from orca_fleet.top.report import ReportDialog, Visits
 from orca_fleet.top.starting import Starting
 from orca_fleet.views import rows
 from orca_fleet.views.overview import Change, Overview
-from orca_proto.errors import Code, FleetError
+from orca_proto.errors import FleetError
 
 # A job that has started is in the overview at once, unless the controller has just been lost.
 _LISTING_SECONDS = 2.0
@@ -49,13 +49,13 @@ class Top(App[None]):
     VERTICAL_BREAKPOINTS = [(0, "-short"), (34, "-tall")]  # noqa: RUF012
     BINDINGS: ClassVar[list[BindingType]] = priority_bindings(keys.ACTIONS)
 
-    def __init__(self, fleet: AsyncFleet, detach_key: str, **app_options: Any) -> None:
+    def __init__(self, fleet: AsyncFleet, **app_options: Any) -> None:
         super().__init__(ansi_color=True, **app_options)
         self.theme, self.animation_level = "ansi-dark", "none"
         self.overview = Overview(fleet)
         self.asking = Asking(self, self._show_activity)
         self._operations = Operations(fleet, self.asking, self._show_activity)
-        self.actions = Actions(self, fleet, self.asking, self._operations, detach_key)
+        self.actions = Actions(fleet, self.asking, self._operations)
         self._starting = Starting(fleet, self.overview, self.asking, self._operations, self._open_new)
         self._merging = Merging(fleet, self.asking, self._operations)
         self._removing = Removing(fleet, self.asking, self._operations)
@@ -64,7 +64,6 @@ class Top(App[None]):
         self._fleet, self._visits = fleet, Visits(fleet)
         self._rows = self.overview.jobs
         self._view = VIEWS[0]
-        self._chosen_id: str | None = None
         self._keys, self._lists = _Line(id="keys"), Lists(self.overview)
         self.jobs_list = self._lists.jobs
         self._detail = Detail(fleet)
@@ -99,19 +98,18 @@ class Top(App[None]):
         if (
             isinstance(event, events.Key | events.MouseDown)
             and not event.is_forwarded
-            and not self._has_dialog
+            and not self.has_dialog
         ):
             self.asking.is_waiting = False
         await super().on_event(event)
 
     @property
-    def _has_dialog(self) -> bool:
+    def has_dialog(self) -> bool:
         return isinstance(self.screen, Modal)
 
     async def open_job(self, job_id: str) -> None:
         """Puts the person in a job's terminal. A job that has only just started may have no row yet."""
-        row = self._rows.get(job_id)
-        self.actions.attach(job_id, row.name if row else job_id)
+        raise NotImplementedError
 
     def choose_job(self, job_id: str) -> None:
         """Moves the cursor to a job, wherever it is."""
@@ -129,8 +127,10 @@ class Top(App[None]):
     def overview_changed(self, change: Change) -> None:
         """For a subclass. The lists already show the change."""
 
-    def chosen_changed(self) -> None:
-        """For a subclass. Another job, or none, is under the cursor."""
+    @property
+    def has_preview(self) -> bool:
+        """A preview that something else has replaced asks its host for nothing."""
+        return True
 
     def key_hints(self) -> dict[str, str]:
         """The keys that matter now, the most useful first. One with no label is not shown."""
@@ -156,14 +156,14 @@ class Top(App[None]):
             self._news.set()
             for shell in self._starting.take_ended_shells():
                 self.run_worker(self._forget(shell))
-        self._show_chosen()
+        self.show_chosen()
         self.overview_changed(change)
         if not self.overview.trouble and (looking := self._visits.note()):
             self.run_worker(self._show_missed(looking))
 
     async def _show_missed(self, looking: Awaitable[Report | None]) -> None:
         with contextlib.suppress(FleetError):
-            if (report := await looking) and not self._has_dialog:
+            if (report := await looking) and not self.has_dialog:
                 await self.push_screen(ReportDialog("While you were away", report, self.size.width))
 
     async def _forget(self, shell: str) -> None:
@@ -183,7 +183,7 @@ class Top(App[None]):
 
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(until(lambda: job_id in self._rows), _LISTING_SECONDS)
-        await until(lambda: not self._has_dialog and self.focused is not self._filter)
+        await until(lambda: not self.has_dialog and self.focused is not self._filter)
         await self.open_job(job_id)
 
     def _show_activity(self) -> None:
@@ -212,9 +212,11 @@ class Top(App[None]):
             return "allow", lambda: self.actions.allow(job.name, latest)
         return None
 
-    def _show_chosen(self) -> None:
+    def show_chosen(self) -> None:
         message, task, job = self._lists.message, self._lists.chosen_task, self.chosen_job
-        if message:
+        if not self.has_preview:
+            self._detail.show_text("", "")
+        elif message:
             self._detail.show_text(f"{message.task}: {message.type}", message.text)
         elif job and not (task and task.state in ("failed", "blocked", "gated")):
             self._detail.show_job(job, self._view)
@@ -225,25 +227,22 @@ class Top(App[None]):
         else:
             self._detail.show_text("", "")
         self.show_keys()
-        if (chosen_id := job.id if job else None) != self._chosen_id:
-            self._chosen_id = chosen_id
-            self.chosen_changed()
 
     def on_cursor_list_moved(self) -> None:
-        self._show_chosen()
+        self.show_chosen()
 
     def on_descendant_focus(self) -> None:
-        if isinstance(self.focused, CursorList) and not self._has_dialog:
+        if isinstance(self.focused, CursorList) and not self.has_dialog:
             self._go_to(self.focused)
 
     def on_input_changed(self, event: Input.Changed) -> None:
         if event.input is self._filter:
             self.jobs_list.filter(self._filter.value)
-            self._show_chosen()
+            self.show_chosen()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         """A dialog or the filter has the keys while it is open."""
-        if self._has_dialog:
+        if self.has_dialog:
             return False
         return self.focused is not self._filter or action in ("enter", "reset_view", "cycle")
 
@@ -252,7 +251,7 @@ class Top(App[None]):
         self.screen.set_focus(cursor_list, scroll_visible=False)
         self._filter.display = False
         self._news.set()
-        self._show_chosen()
+        self.show_chosen()
 
     async def _do(self, work: Work) -> None:
         self._lists.current.used = True
@@ -344,7 +343,7 @@ class Top(App[None]):
 
     def action_view(self, view: str) -> None:
         self._view, self._lists.current.used = view, True
-        self._show_chosen()
+        self.show_chosen()
 
     def action_zoom(self) -> None:
         self.screen.toggle_class("zoomed")
@@ -371,15 +370,3 @@ class Top(App[None]):
 
     async def action_help(self) -> None:
         await self.push_screen(Dialog("Keys and marks", self.help_text()))
-
-
-async def run(detach_key: str) -> None:
-    fleet = AsyncFleet()  # the command's own would print its notices across the screen
-    try:
-        await fleet.connection.greet()  # so that an error is not lost with the screen
-        app = Top(fleet, detach_key)
-        await app.run_async()
-    finally:
-        await fleet.close()
-    if app.return_code:
-        raise FleetError(Code.INTERNAL, "the dashboard failed", "No job is affected.")

@@ -55,9 +55,7 @@ class Workspace(Top):
     BINDINGS: ClassVar[list[BindingType]] = priority_bindings(_KEYS)
 
     def __init__(self, fleet: AsyncFleet, detach_key: str, next_key: str, predict: str) -> None:
-        super().__init__(
-            fleet, detach_key, driver_class=SharedDriver, css_path=["top.tcss", "workspace.tcss"]
-        )
+        super().__init__(fleet, driver_class=SharedDriver, css_path=["top.tcss", "workspace.tcss"])
         self._key_names = {"list": detach_key, "next": next_key}
         self._board, outer = Board(), Outer()
         self._area = PaneArea(self._board, self._show)
@@ -80,8 +78,8 @@ class Workspace(Top):
     # What the panes and the router ask for.
 
     @property
-    def has_dialog(self) -> bool:
-        return len(self.screen_stack) > 1
+    def has_preview(self) -> bool:
+        return not self.screen_stack[0].has_class("-panes")
 
     def _show(self, data: bytes) -> None:
         if isinstance(self._driver, SharedDriver):
@@ -128,7 +126,7 @@ class Workspace(Top):
             screen.remove_class("zoomed")
             screen.set_focus(None)
         self._area.rearrange(shown=shown)
-        self.show_keys()
+        self.show_chosen()
         self._save()
 
     def _list_columns(self) -> int:

@@ -34,7 +34,7 @@ class Change:
 
 
 async def _next(messages: AsyncIterator[OverviewChange]) -> OverviewChange | None:
-    """Waits in steps, so that a long block of our own loop, as by an attach, counts as only one."""
+    """Waits in steps, so that a time in which this process was suspended counts as only one."""
     reading = asyncio.ensure_future(anext(messages, None))
     try:
         for _ in range(_SILENCE_STEPS):

@@ -1,9 +1,8 @@
 import contextlib
-import sys
-from pathlib import Path
 
 import pytest
 
+from tests.lab.lab import PROGRAM
 from tests.lab.terminal import Terminal
 from tests.lab.waiting import eventually
 
@@ -25,6 +24,11 @@ class Lists(Terminal):
         self.type("\x1b")
         self.lacks(title)
 
+    def leave_pane(self):
+        self.sees("ctrl-\\ list")
+        self.type("\x1c")
+        self.sees("ctrl-\\ panes")
+
     def click(self, text, times=1):
         y, line = next((y, line) for y, line in enumerate(self.text().splitlines(), 1) if text in line)
         x = line.index(text) + 1
@@ -37,8 +41,7 @@ def open_lists(lab):
     with contextlib.ExitStack() as stack:
 
         def open_lists(cwd=lab.laptop, **size):
-            argv = [sys.executable, "-P", str(Path(__file__).with_name("lists_alone.py"))]
-            top = stack.enter_context(contextlib.closing(Lists(argv, lab.env, cwd, **size)))
+            top = stack.enter_context(contextlib.closing(Lists([PROGRAM, "top"], lab.env, cwd, **size)))
             top.sees("connected")
             return top
 

@@ -46,7 +46,7 @@ def test_an_agent_is_started_reviewed_merged_and_removed(lab, fakes, repository,
     top.sees("there is no folder")
     top.sees("~/nowhere")
     top.type("\t\t~/work\r")
-    top.sees("opened fix")
+    top.leave_pane()
     top.sees("- work")
     job = fakes.rest("fix")
     assert prompts(job) == ["one\ntwo"]
@@ -86,7 +86,7 @@ def test_the_next_start_has_the_last_choices_even_in_a_new_dashboard(lab, fakes,
     top.type("c")
     top.sees("[fake]")
     top.type("first\t\t\tb\r")
-    top.sees("opened ")
+    top.leave_pane()
     assert [job.host for job in fakes.fleet.jobs()] == ["big"]
     top = open_lists()
     top.type("csecond")
@@ -257,7 +257,7 @@ def test_a_shell_opens_beside_a_job_and_goes_when_it_ends(fakes, fix, open_lists
     top = open_lists()
     top.sees("d review")
     top.type("t\r")
-    top.sees("opened ")
+    top.leave_pane()
     (shell,) = [job for job in fakes.fleet.jobs() if job.shell]
     assert shell.cwd == fix.worktree.path
     fakes.fleet.send(shell.id, "exit", enter=True)
@@ -318,7 +318,7 @@ def test_a_real_agent_gets_dropped_files_and_its_model_and_is_resumed(lab, model
     top.sees("~/'the log.txt'")
     top.sees("[claude]")
     top.type("\t\t\t\t\tclaude-haiku-4-5\treader\r")
-    top.sees("opened reader")
+    top.leave_pane()
     assert fleet.wait("reader", timeout=60)[0].model == "claude-haiku-4-5"
     assert "first-marker" in str(model.requests)
 
