@@ -9,7 +9,8 @@ from tests.lab.fakes import PROGRAM, SCREEN_RULES
 from tests.lab.waiting import eventually
 
 # A worker's reports and a bundle are told apart by their content. The others need more machines.
-ELSEWHERE = {"worker ask", "worker done", "worker escalate", "hosts bundle", "controller use", "move", "pr"}
+ELSEWHERE = {"worker ask", "worker done", "worker escalate", "hosts bundle"}
+ELSEWHERE |= {"controller use", "move", "handoff", "pr"}
 # A repeat tells how things stand now, so these have to agree, and the rest may have moved on.
 SAME = {"id", "name", "plan", "url", "removed", "files", "bytes", "outcome", "running"}
 LISTS = {"jobs", "hosts", "tasks", "messages", "devices", "pulled", "worktrees"}
@@ -82,6 +83,9 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
     twice("worktrees create", "w", lasts=False)
     twice("worktrees remove", "w")
     twice("worktrees prune", "--yes")
+    lab.run("over", "true", "--host", "local")
+    fleet.wait("over")
+    assert twice("clean", "--yes")["removed"]
 
     twice("run", f"--name b --agent plain --cwd {lab.laptop}", lasts=False)
     twice("prompt", "b ASK")

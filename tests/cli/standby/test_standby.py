@@ -124,7 +124,7 @@ def test_a_standby_never_runs_code_that_has_been_replaced(lab, standby):
     old = start(lab, env)
     assert "VERDICT" in lab.cli("ps", env=env).out
 
-    render = copy / "render/job_text.py"
+    render = copy / "render/job_table.py"
     render.write_text(render.read_text().replace('"VERDICT"', '"UPGRADED"'))
 
     assert "UPGRADED" in lab.cli("ps", env=env).out
