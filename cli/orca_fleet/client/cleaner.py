@@ -1,7 +1,7 @@
 """One clean-up: first it finds what may go, and then it removes that.
 
 - A worktree goes if its work is merged or it has none. Its host checks again, and keeps ignored files in
-  its trash.
+  its trash. An idle agent keeps only a worktree with no work, and is stopped before one that is merged goes.
 - A job goes if it is over, and only after its worktree. A plan's jobs go with the plan.
 - A branch goes if it is merged, and only after the worktree or the plan that it is from.
 """
@@ -27,7 +27,7 @@ from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Task
 from orca_machine.git.checkout import Checkout
 from orca_machine.git.run import readable
-from orca_proto.errors import FleetError
+from orca_proto.errors import Code, FleetError
 from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.pull_requests_pb2 import PULL_MERGED, PULL_OPEN, Publication, PullRequest
@@ -196,11 +196,22 @@ class Cleaner:
             _stay_for(rules.worktree_in_use(entry, jobs, self._away))
             _stay_for(rules.TOO_RECENT if entry.idle_seconds < self._older_than else None)
             reason, step.remove = await self._worktree_removal(entry)
+            if idle := list(filter(rules.is_idle, jobs)):
+                reason += "; its idle agent is stopped"
+                step.remove = partial(self._stop_before, idle, step.remove)
             step.item = replace(item, reason="; ".join([reason, *rules.trashed(entry)]))
         except (_Stays, FleetError) as error:
             step.keep(str(error))
         self._by_path[entry.host, tree.path] = self._add(step)
         self._note_owner(entry, step)
+
+    async def _stop_before(self, idle: list[Job], remove: _Removal) -> None:
+        for job in idle:
+            now = await self._calls.listing.job(job.id)
+            if now.state_since != job.state_since or rules.job_stays(now, self._away, unless_idle=True):
+                raise FleetError(Code.JOB_RUNNING, f"{job.name} has been given more to do")
+            await self._calls.jobs.stop(job.id)
+        await remove()
 
     def _note_owner(self, entry: api.WorktreeEntry, step: _Step) -> None:
         tree = entry.worktree
@@ -293,9 +304,10 @@ class Cleaner:
 
     def _judge_jobs(self, jobs: list[Job]) -> None:
         for job in jobs:
-            item = CleanupItem(kind="job", name=job.name, id=job.id, host=job.host, reason="exited")
+            over = "idle" if rules.is_idle(job) else "exited"
+            item = CleanupItem(kind="job", name=job.name, id=job.id, host=job.host, reason=over)
             step = _Step(item, partial(self._calls.jobs.remove_if_alone, job.id))
-            if reason := rules.job_stays(job, self._away):
+            if reason := rules.job_stays(job, self._away, unless_idle=bool(job.worktree)):
                 step.keep(reason)
             elif self._is_recent([job.exited_at or job.exited_before]):
                 step.keep(rules.TOO_RECENT)

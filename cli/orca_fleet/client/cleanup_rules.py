@@ -13,17 +13,32 @@ from orca_proto.v1.code_pb2 import WorktreeEntry
 TOO_RECENT = "it is too recent"
 
 
-def job_stays(job: Job, away: Collection[str]) -> str | None:
+def is_asleep(job: Job) -> bool:
+    return job.hibernated or job.recovery == "idle"
+
+
+def is_idle(job: Job) -> bool:
+    """An agent that only waits for its next prompt. It never exits by itself."""
+    if job.task or job.successor:
+        return False
+    if job.verdict == "exited":
+        return is_asleep(job)
+    is_done = job.verdict == "live" and job.state == "done" and job.state_current
+    return bool(job.agent) and is_done and not job.background
+
+
+def job_stays(job: Job, away: Collection[str], *, unless_idle: bool = False) -> str | None:
     """Why a job is not over. `away` are the hosts that do not answer."""
+    may_stop = unless_idle and is_idle(job)
     if job.host in away:
         return f"{job.host} does not answer"
-    if job.verdict != "exited":
+    if job.verdict != "exited" and not may_stop:
         return "it is still running" if job.verdict == "live" else "it may still be running"
     if job.successor:
         return None
     if job.recovery in ("held", "pending"):
         return "it is held after a reboot" if job.recovery == "held" else "it is coming back after a reboot"
-    if job.hibernated or job.recovery == "idle":
+    if is_asleep(job) and not may_stop:
         return "it has hibernated, and a prompt resumes it"
     if job.lease and job.lease.handoff:
         return "it is being moved"
@@ -42,13 +57,15 @@ def pull_request_stays(pull: PullRequest | None) -> str | None:
 
 def worktree_in_use(entry: WorktreeEntry, jobs: Sequence[Job], away: Collection[str]) -> str | None:
     """Why it stays, wherever its work is. `jobs` are those that run or ran in it."""
+    # With no work to show, an agent may be there for its answers.
+    has_work = entry.work != "unchanged"
     for job in jobs:
-        if reason := job_stays(job, away) or pull_request_stays(job.pull_request):
+        if reason := job_stays(job, away, unless_idle=has_work) or pull_request_stays(job.pull_request):
             return reason
         if job.conflict:
             return outcomes.conflict_summary(job.conflict)
-    if entry.running:
-        return f"{entry.running[0]} is running in it"
+    if others := set(entry.running) - {job.name for job in jobs if is_idle(job)}:
+        return f"{min(others)} is running in it"
     if entry.error:
         return f"it cannot be examined: {entry.error}"
     return "it is still being made" if entry.state == "creating" else None

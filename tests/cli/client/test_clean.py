@@ -10,8 +10,9 @@ from orca_fleet.client import cleanup_rules, convert
 from orca_proto.v1 import controller_pb2
 from orca_proto.v1.code_pb2 import WorktreeEntry
 from tests.lab import forges
+from tests.lab.fakes import CURSOR, SCREEN_RULES
 from tests.lab.repositories import commit
-from tests.lab.waiting import eventually
+from tests.lab.waiting import eventually, is_running
 
 
 def listed(items):
@@ -27,20 +28,20 @@ def branches(lab):
 
 
 @pytest.mark.parametrize(
-    "record",
+    ("record", "work"),
     [
-        {"hibernated": True},
-        {"recovery": "RECOVERY_HELD"},
-        {"recovery": "RECOVERY_PENDING"},
-        {"recovery": "RECOVERY_IDLE"},
-        {"status": {"delivery": {"stage": "STAGE_QUEUED"}}},
-        {"check": {"state": "CHECK_RUNNING"}},
+        ({"hibernated": True}, "unchanged"),
+        ({"recovery": "RECOVERY_IDLE"}, "unchanged"),
+        ({"recovery": "RECOVERY_HELD"}, "merged"),
+        ({"recovery": "RECOVERY_PENDING"}, "merged"),
+        ({"hibernated": True, "status": {"delivery": {"stage": "STAGE_QUEUED"}}}, "merged"),
+        ({"hibernated": True, "check": {"state": "CHECK_RUNNING"}}, "merged"),
     ],
 )
-def test_a_job_that_may_go_on_keeps_its_worktree_until_another_has_taken_over(record):
+def test_a_job_that_may_go_on_keeps_its_worktree_until_another_has_taken_over(record, work):
     def stays(**more):
         job = convert.job(controller_pb2.Job(record=record | more, verdict="VERDICT_EXITED"))
-        return cleanup_rules.worktree_in_use(WorktreeEntry(state="ready", work="merged"), [job], [])
+        return cleanup_rules.worktree_in_use(WorktreeEntry(state="ready", work=work), [job], [])
 
     assert stays() and not stays(successor="next")
 
@@ -73,6 +74,32 @@ def test_clean_takes_what_is_merged_and_says_why_the_rest_stays(lab, desk):
     assert [job.name for job in desk.fleet.jobs()] == ["pulled", "draft", "live", "later"]
     (trash,) = desk.fleet.worktrees().trash
     assert Path(trash.path, "files/run.log").read_text() == "result\n"
+
+
+def test_an_idle_agent_goes_once_its_work_is_merged(lab, fakes, monkeypatch):
+    monkeypatch.chdir(lab.cwd)
+    fakes.define("fake", f"{CURSOR}\n{SCREEN_RULES}")
+    lab.repository({".gitignore": "told\n"})
+    fleet = fakes.fleet
+    jobs = {
+        name: fleet.run(agent="fake", name=name, repo=lab.cwd, prompt="go")
+        for name in ("landed", "asked-again", "draft", "talker")
+    }
+    for name, job in jobs.items():
+        fakes.rest(name)
+        if name != "talker":
+            Path(job.worktree.path, name).write_text("work\n")
+    fleet.merge("landed"), fleet.merge("asked-again")
+    planned = fleet.clean(dry_run=True)
+    assert names(planned.removed, "job") == ["asked-again", "landed"]
+    fleet.prompt("asked-again", "ASK")
+
+    done = fleet.clean(only=planned)
+
+    assert names(done.removed, "job") == names(done.removed, "worktree") == ["landed"]
+    assert "its idle agent is stopped" in listed(done.removed)["worktree", "landed"]
+    assert not is_running(jobs["landed"].pid) and branches(lab) == ["orca/asked-again"]
+    assert [job.verdict for job in fleet.jobs()] == ["live"] * 3
 
 
 @pytest.mark.extended
