@@ -143,7 +143,7 @@ class Asking:
         """For an outcome that has to stay until it has been read."""
 
         async def show() -> None:
-            await self.ask(Dialog(title, text, {"enter": ""}))
+            await self.ask(Dialog(title, text))
 
         self.leave(f"{title}: {text}", show)
 

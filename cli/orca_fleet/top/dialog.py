@@ -14,6 +14,9 @@ from textual.widgets import Static
 from orca_fleet.top.panels import priority_bindings
 from orca_proto.names import printable
 
+# A dialog's border, its padding and its scrollbar.
+FRAME_COLUMNS = 5
+
 _Answer = TypeVar("_Answer")
 
 
@@ -40,7 +43,7 @@ class Dialog(Modal[str | None]):
     )
 
     def __init__(self, title: str, text: str, keys: Mapping[str, str] | None = None) -> None:
-        """A key with no label is not listed."""
+        """A key with no label is not listed. With no keys to choose from, Enter closes it."""
         super().__init__()
         self._title = title
         self._text, self._key_line = Static(), Static(classes="keys")
@@ -64,7 +67,7 @@ class Dialog(Modal[str | None]):
         self.query_one(VerticalScroll).scroll_relative(y=lines, animate=False)
 
     def on_key(self, event: events.Key) -> None:
-        if event.key in self._keys:
+        if event.key in (self._keys or ["enter"]):
             event.stop()
             self.close(event.key)
 

@@ -34,7 +34,7 @@ class Lists(Vertical):
     def __init__(self, overview: Overview) -> None:
         super().__init__(id="lists")
         self.jobs = JobList(overview.jobs)
-        self.plans = CursorList("plans", "No plans. `orca-fleet dispatch` starts one.")
+        self.plans = CursorList("plans", "No plans.")
         self.inbox = CursorList("inbox", "Nothing is unread.")
         # The one with the cursor.
         self.current: CursorList = self.jobs

@@ -14,7 +14,7 @@ from orca_fleet.render import cleanup_text
 from orca_fleet.render.layout import joined
 from orca_fleet.top import calls
 from orca_fleet.top.asking import Asking, explained
-from orca_fleet.top.dialog import Dialog
+from orca_fleet.top.dialog import FRAME_COLUMNS, Dialog
 from orca_fleet.top.operations import Operations
 from orca_fleet.views import rows
 from orca_machine.git.run import some
@@ -37,9 +37,9 @@ def _losses(found: WorktreeStatus) -> str:
     )
 
 
-def _cleanup_text(cleanup: Cleanup) -> str:
+def _cleanup_text(cleanup: Cleanup, width: int) -> str:
     """What goes comes first, as a dialog opens at its top."""
-    tables = cleanup_text.summary(cleanup).split("\n\n")
+    tables = cleanup_text.summary(cleanup, width).split("\n\n")
     away = [f"{host} is not covered: {reason}" for host, reason in cleanup.uncovered.items()]
     return "\n\n".join([*reversed(tables), *away])
 
@@ -111,7 +111,8 @@ class Removing:
                 dialog.say(explained(error), {})
             else:
                 planned = found
-                dialog.say(_cleanup_text(found), {"y": "remove", "n": "leave it"} if found.removed else {})
+                text = _cleanup_text(found, dialog.app.size.width - FRAME_COLUMNS)
+                dialog.say(text, {"y": "remove", "n": "leave it"} if found.removed else {})
 
         if await self._ask_while(dialog, survey()) != "y" or not planned:
             return None

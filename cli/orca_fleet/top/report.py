@@ -7,19 +7,17 @@ from collections.abc import Awaitable
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.client.models.report import Report
 from orca_fleet.render import report_text
-from orca_fleet.top.dialog import Dialog
+from orca_fleet.top.dialog import FRAME_COLUMNS, Dialog
 from orca_fleet.views import absence
 
 _NOTE_SECONDS = 60.0
-# Its border, padding and scroll bar.
-_FRAME_COLUMNS = 5
 # It scrolls.
 _MOST_LINES = 100
 
 
 class ReportDialog(Dialog):
     def __init__(self, title: str, report: Report, columns: int) -> None:
-        text = report_text.text(report, columns - _FRAME_COLUMNS, _MOST_LINES)
+        text = report_text.text(report, columns - FRAME_COLUMNS, _MOST_LINES)
         super().__init__(title, text, {"q": "", "enter": ""})
 
 
