@@ -17,7 +17,6 @@ from orca_proto.v1.agents_pb2 import AgentRows
 Words = tuple[str, ...]
 # `trust`, `hooks`, `transcripts` and `keymap` are this or an adapter's name, which the relay checks.
 NO_ADAPTER = "none"
-AS_DROPPED = "{escaped}"
 
 
 class PromptMode(StrEnum):
@@ -117,7 +116,7 @@ class Agent(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     draft_flag: str = ""
     draft_variable: str = ""
     # How a prompt names an attached file: by its {path}, which is {escaped} as a terminal drops it.
-    file: str = AS_DROPPED
+    file: str = "{escaped}"
     ready: Ready = Ready.QUIET
     # How long it may take to become ready. The slowest that we have run took a minute on a busy machine.
     ready_seconds: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 120.0

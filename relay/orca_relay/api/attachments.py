@@ -43,4 +43,4 @@ class AttachmentsServicer(Servicer):
         if job.record.structured:
             return line(reference(opening.file))
         tracker = self.statuses.of(job)
-        return prompt_files.as_dropped(path, tracker.status.agent if tracker.has_agent else None)
+        return prompt_files.as_pasted(path, tracker.status.agent if tracker.has_agent else None)

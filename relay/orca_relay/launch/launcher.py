@@ -199,6 +199,9 @@ class Launcher:
         if not wanted.prompt:
             return argv
         text, files = attachments.of_prompt(job.attachments, wanted.prompt)
+        if prompt_files.labels_to_come(files, agent):  # which only a paste gives
+            await delivery.queue(wanted.prompt, draft=wanted.draft)
+            return argv
         message = prompt_files.in_text(prompt_text.guarded(text, agent), files, agent)
         fits = prompt_text.fits_argument(message, agent)
         if fits and wanted.draft and (agent.draft_flag or agent.draft_variable):

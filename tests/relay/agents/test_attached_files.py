@@ -49,12 +49,12 @@ def test_images_arrive_as_images_and_another_file_is_read_without_asking(lab, mo
     name, mode = way.split("-")
     equip_laptop(lab, model, name)
     lab.repository()
-    first = write(lab, SCREENSHOT, png(1))
+    first = write(lab, SCREENSHOT, png(1, 320, 320))
     run = ["run", "--agent", name, "--prefer", mode, "--name", "a", "--wait"]
     lab.cli(*run, "--file", first, "What is this?")
     assert lab.job("a")["mode"] == mode
     follow_hint(lab, model, way, lab.relay_paths().attachments, "*PM.png")
-    assert images_in(model.requests)[-1:] == [png(1)]
+    assert images_in(model.requests)[-1:] == [first.read_bytes()]
 
     twins = [write(lab, f'{folder}/it\'s "größer".png', png(folder)) for folder in "ab"]
     notes = write(lab, "設計 notes.txt", b"the word is quince\n")
@@ -104,14 +104,9 @@ def test_in_a_sandbox_files_can_be_dropped_and_last_through_a_resume(lab, model,
 
     terminal = lab.terminal("attach", "a", columns=120, rows=100)
     terminal.sees("Done.")
-    labels = terminal.text().count("[Image")
     dropped = str(write(lab, SCREENSHOT, png(2))).replace(" ", "\\ ")
-    terminal.type(f"\x1b[200~{dropped} \x1b[201~and this")
-    terminal.sees("and this")
-    eventually(lambda: terminal.text().count("[Image") > labels, terminal.text)
-    turns = len(model.prompts)
-    eventually(lambda: len(model.prompts) > turns or terminal.type("\r"), terminal.text)
-    eventually(lambda: terminal.text().count("Done.") > 1 and lab.job("a")["state"] == "done", terminal.text)
+    terminal.type(f"\x1b[200~{dropped} \x1b[201~and this\r")
+    eventually(lambda: "and this" in model.latest and lab.job("a")["state"] == "done", terminal.text)
     follow_hint(lab, model, way, folder, "*PM.png")
     assert png(2) in images_in(model.requests)
 

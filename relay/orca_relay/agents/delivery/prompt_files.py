@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orca_proto import attachments
-from orca_proto.agent import AS_DROPPED, Agent
+from orca_proto.agent import Agent
 from orca_relay.agents.delivery import prompt_text
 
 
@@ -22,11 +22,14 @@ def named(path: Path, agent: Agent) -> str:
     return agent.file.replace("{escaped}", _escaped(path)).replace("{path}", str(path))
 
 
-def as_dropped(path: Path, agent: Agent | None) -> str:
-    """What a person's paste becomes. An agent that has a label for an image gets its bare path."""
-    if agent is None or (agent.screen.image and is_image(path)):
-        return _escaped(path)
-    return named(path, agent)
+def gets_label(path: Path, agent: Agent) -> bool:
+    """Whether the agent reads it when its bare path is pasted, and shows a label in its place."""
+    return bool(agent.screen.image) and is_image(path)
+
+
+def as_pasted(path: Path, agent: Agent | None) -> str:
+    """Claude Code takes a pasted image of any size, but leaves out a named one of over 256 KB."""
+    return _escaped(path) if agent is None or gets_label(path, agent) else named(path, agent)
 
 
 def in_text(text: str, files: Sequence[Path], agent: Agent) -> str:
@@ -37,10 +40,9 @@ def pastes(text: str, files: Sequence[Path], agent: Agent) -> bytes:
     """Agents take a path for a file only if it is pasted by itself, and look for none in a long paste."""
     if not files:
         return prompt_text.paste(text)
-    parts = [text, *(part for path in files for part in (" ", named(path, agent))), " "]
+    parts = [text, *(part for path in files for part in (" ", as_pasted(path, agent))), " "]
     return b"".join(prompt_text.paste(part, is_last=False) for part in parts)
 
 
 def labels_to_come(files: Sequence[Path], agent: Agent) -> int:
-    """How many of the pasted paths the agent replaces with a label, once it has read the image."""
-    return sum(map(is_image, files)) if agent.screen.image and agent.file == AS_DROPPED else 0
+    return sum(gets_label(path, agent) for path in files)

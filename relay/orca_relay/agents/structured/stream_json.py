@@ -1,9 +1,11 @@
 """Claude Code's stream-json."""
 
+import base64
 import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from orca_proto.attachments import IMAGE_TYPES
 from orca_relay.agents import tool_calls
 from orca_relay.agents.adapters import claude
 from orca_relay.agents.delivery import prompt_files
@@ -15,6 +17,8 @@ from orca_relay.agents.structured.state import SessionState, send
 
 TRAITS = dialect.Traits(resumes_by_call=False)
 _INITIALIZE = "initialize"
+# Of one prompt. They go through the journal, whose lines a transcript shows only up to 12 MiB.
+_IMAGE_BYTES = 7_000_000
 # Of `terminal_reason`, which older versions lack. A Stop hook runs only once the turn's work is done.
 _FINISHED = (None, "completed", "stop_hook_prevented")
 _MODEL_CUT_SHORT = ("refusal", "max_tokens", "model_context_window_exceeded", "pause_turn")
@@ -41,8 +45,22 @@ def begin(state: SessionState) -> list[Event]:
 
 
 def prompt(state: SessionState, text: str, files: Sequence[Path] = ()) -> list[Event]:
-    content = prompt_files.in_text(text, files, state.options.agent)
+    """An image goes as data, since Claude Code leaves out a named one of over 256 KB."""
+    others = [path for path in files if not prompt_files.is_image(path)]
+    text, images, room = prompt_files.in_text(text, others, state.options.agent), [], _IMAGE_BYTES
+    for path in filter(prompt_files.is_image, files):
+        if (size := path.stat().st_size) > room:
+            text += f"\nRead the attached image {path}"
+        else:
+            images.append(_image(path))
+            room -= size
+    content = [*images, {"type": "text", "text": text}] if images else text
     return [send({"type": "user", "message": {"role": "user", "content": content}})]
+
+
+def _image(path: Path) -> Json:
+    kind, data = IMAGE_TYPES[path.suffix.lower()], base64.b64encode(path.read_bytes()).decode()
+    return {"type": "image", "source": {"type": "base64", "media_type": kind, "data": data}}
 
 
 def interrupt(state: SessionState) -> list[Event]:
