@@ -63,8 +63,13 @@ async def give(connection: Connection, job: str, path: Path, passed: Callable[[i
     return await _upload(connection, path, UploadOpen(file=await _describe(path), job=job), passed)
 
 
+def name_of(path: Path) -> str:
+    """What it is called on a host."""
+    return attachments.plain_name(shown(os.fsencode(path.name)))
+
+
 async def _describe(path: Path) -> Attachment:
-    size, name = measure(path), attachments.plain_name(shown(os.fsencode(path.name)))
+    size, name = measure(path), name_of(path)
     try:
         return Attachment(name=name, size=size, sha256=await asyncio.to_thread(uploads.sha256_of, path))
     except OSError as error:

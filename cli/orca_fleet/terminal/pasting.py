@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from orca_fleet.terminal import clipboard, console, dropped
+from orca_fleet.terminal.behind_a_drop import ENTER, CatchingUp
 from orca_fleet.terminal.dropped import Consent
 from orca_fleet.terminal.paste_parser import PASTE_END, PASTE_START, Kind, PasteParser, Piece
 from orca_machine.files.scratch import scratch_folder
@@ -25,6 +26,7 @@ from orca_proto.sizes import amount
 
 if TYPE_CHECKING:
     from orca_fleet.client.fleet import AsyncFleet
+    from orca_fleet.client.models.jobs import Job
 
 # For the rest of an escape sequence. It is also how long the Escape key is delayed.
 _SEQUENCE_SECONDS = 0.01
@@ -38,7 +40,6 @@ _SEND_KEY = "ctrl-y"
 _SEND = console.detach_pattern(_SEND_KEY)
 _CTRL_C = console.detach_pattern("ctrl-c")
 _ESCAPE = re.compile(rb"\x1b(?:\[27(?:;1(?::1)?)?u)?")
-_ENTER = re.compile(rb"\r|\x1b\[13(?:;1(?::[12])?)?u")
 _ENQ = b"\x05"
 
 
@@ -57,9 +58,10 @@ class Pasting:
         self._parser = PasteParser()
         self._job_writes = clipboard.JobWrites(fleet.connection)
         self._timer: asyncio.TimerHandle | None = None
-        # While there is a task, it deals with the first of these.
+        # While there is a task, it deals with the first of these, or with the keys behind an upload.
         self._waiting: deque[Piece] = deque()
-        self._task: asyncio.Task[bytes] | None = None
+        self._task: asyncio.Task[bytes] | asyncio.Task[None] | None = None
+        self._behind: CatchingUp | None = None
         self._arrived = asyncio.Event()
         self._is_sending = self._has_status = False
 
@@ -79,8 +81,13 @@ class Pasting:
         if _ENQ in output:
             self._parser.expect_answer(time.monotonic())
 
+    @property
+    def is_busy(self) -> bool:
+        return self._task is not None
+
     def give_up(self) -> None:
         """Passes on at once whatever waits, and sends no more of a file."""
+        self._behind = None
         if task := self._task:
             self._task = None
             task.cancel()
@@ -104,7 +111,7 @@ class Pasting:
     def _cancel(self) -> None:
         """An Enter that waits is dropped, as it would send the prompt without its file."""
         self._waiting = deque(
-            Piece(each.kind, _ENTER.sub(b"", each.data)) if each.kind is Kind.KEYS else each
+            Piece(each.kind, ENTER.sub(b"", each.data)) if each.kind is Kind.KEYS else each
             for each in self._waiting
             if each.kind is not Kind.CLIPBOARD
         )
@@ -135,6 +142,14 @@ class Pasting:
         if error:
             cause = error.message if isinstance(error, FleetError) else str(error)
             self._receiver.show_failure(f"not sent: {cause}")
+        behind, self._behind = self._behind, None
+        if behind and self._waiting:
+            self._task = asyncio.create_task(self._catch_up(behind))
+        self._advance()
+
+    async def _catch_up(self, behind: CatchingUp) -> None:
+        await behind.run(self._waiting, self._receiver.take_keys)
+        self._task = None
         self._advance()
 
     def _status(self, text: str) -> None:
@@ -160,15 +175,16 @@ class Pasting:
         )
         if consent is Consent.NEVER or (consent is Consent.ASK and not await self._ask(files)):
             return b""
-        return await self._send(files)
+        return await self._send(job, files)
 
     async def _send_clipboard(self) -> bytes:
-        if not (await self._fleet.job(self._job)).agent or not (image := await clipboard.image()):
+        job = await self._fleet.job(self._job)
+        if not job.agent or not (image := await clipboard.image()):
             return b""
         with scratch_folder("orca-fleet-clipboard-") as folder:
             path = folder / f"clipboard{dropped.image_suffix(image)}"
             await asyncio.to_thread(path.write_bytes, image)
-            return await self._send([path])
+            return await self._send(job, [path])
 
     async def _ask(self, files: list[Path]) -> bool:
         """Any key but the one that sends declines. The job gets it too, unless it is Escape or Ctrl-C."""
@@ -187,7 +203,7 @@ class Pasting:
             self._waiting[1] = Piece(Kind.KEYS, keys[answer.end() :])
         return bool(_SEND.match(keys))
 
-    async def _send(self, files: list[Path]) -> bytes:
+    async def _send(self, job: "Job", files: list[Path]) -> bytes:
         from orca_fleet.client import attachments
 
         total = sum(map(attachments.measure, attachments.checked(files)))
@@ -197,9 +213,13 @@ class Pasting:
             return lambda passed: sent.update({path: passed})
 
         async def send_all() -> list[str]:
-            return [
-                await attachments.give(self._fleet.connection, self._job, path, note(path)) for path in files
-            ]
+            connection = self._fleet.connection
+            texts = [await attachments.give(connection, self._job, path, note(path)) for path in files]
+            if job.agent and job.mode == "terminal":
+                behind = CatchingUp(self._fleet, self._job, list(map(attachments.name_of, files)))
+                await behind.look_before()
+                self._behind = behind
+            return texts
 
         self._is_sending = True
         sending = asyncio.create_task(send_all())

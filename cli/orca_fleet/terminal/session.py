@@ -138,6 +138,9 @@ class Session:
     def _go_down(self) -> None:
         self._end_break()
         self._down, self._typing = True, False
+        if self._pasting.is_busy:
+            self._pasting.give_up()
+            self._notice = "not sent: the link was lost. The file and the keys behind it were dropped"
         self._keep_only_keys()
         self._display.write(modes.QUIET_INPUT + modes.END_UPDATE)
         self._display.banner(

@@ -1,12 +1,13 @@
 """Dropping files on `attach`, and pasting the clipboard's image, in a real terminal."""
 
 import os
+import re
 import shlex
 import subprocess
 
 import pytest
 
-from tests.lab.agents import equip
+from tests.lab.agents import NAMES, equip
 from tests.lab.images import SCREENSHOT, images_in, png
 from tests.lab.waiting import eventually
 
@@ -85,6 +86,40 @@ def test_a_path_that_one_job_puts_on_the_clipboard_is_not_sent_to_another_unaske
     terminal.type("\r")
     assert eventually(lambda: fakes.told("a")[1:]) == [str(shot)]
     assert not list(lab.relay_paths().attachments.glob("*/*"))
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", NAMES)
+def test_what_is_typed_during_an_upload_is_sent_behind_the_image_by_its_enter(lab, big, model, name):
+    equip(big, model, name)
+    lab.cli("run", "--agent", name, "--name", "a", "--host", "big", "--cwd", "~", "--wait", "Hello")
+    (shot := lab.laptop / "shot.png").write_bytes(png(1, 1000, 700))
+    big.link.shape(0.15)
+    terminal = lab.terminal("attach", "a")
+    terminal.sees("Done.")
+
+    drop(terminal, shot)
+    terminal.type("mend that\r")
+
+    eventually(lambda: "mend that" in model.latest, terminal.text)
+    assert re.search(r"(\[Image [#\d]+\]|read_file\)) +mend that", model.latest)
+
+
+@pytest.mark.extended
+def test_a_link_that_is_lost_during_an_upload_says_what_was_dropped(lab, big):
+    lab.run("sh", ECHO, "--cwd", "~")
+    (data := lab.laptop / "data.bin").write_bytes(os.urandom(5_000_000))
+    terminal = lab.terminal("attach", "sh", columns=120)
+    terminal.sees("ready")
+    big.link.shape(0.15, 1_000_000)
+    drop(terminal, data)
+    terminal.sees("ctrl-y sends")
+    terminal.type("\x19")
+    terminal.sees("KB of 5.0 MB")
+    big.link.black_hole()
+    terminal.sees("is down")
+    big.link.restore()
+    eventually(lambda: b"not sent: " in terminal.received, terminal.text)
 
 
 @pytest.fixture

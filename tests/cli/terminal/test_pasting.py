@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_fleet.client import attachments
-from orca_fleet.terminal import clipboard, pasting
+from orca_fleet.terminal import behind_a_drop, clipboard, pasting
 from orca_fleet.terminal.dropped import Consent, consent, dropped_files
 from orca_fleet.terminal.paste_parser import Kind, PasteParser
 from orca_proto.attachments import SIZE_LIMIT
@@ -49,9 +49,11 @@ class Person:
         monkeypatch.setattr(attachments, "give", self._give)
         monkeypatch.setattr(clipboard, "image", lambda: asyncio.sleep(0, png(2)))
         monkeypatch.setattr(pasting, "_BANNER_SECONDS", 0.01)
+        monkeypatch.setattr(behind_a_drop, "_ENTER_SECONDS", 0.01)
         fleet = SimpleNamespace(
             connection=SimpleNamespace(paths=SimpleNamespace(runtime=runtime)),
-            job=lambda _: asyncio.sleep(0, SimpleNamespace(agent=agent, sandbox=None)),
+            job=lambda _: asyncio.sleep(0, SimpleNamespace(agent=agent, sandbox=None, mode="terminal")),
+            screen=lambda _: asyncio.sleep(0, SimpleNamespace(lines=["[Image #1]"] * self.keys.count(END))),
         )
         self.show_status, self.show_failure = self.statuses.append, self.failures.append
         self.pasting = pasting.Pasting(fleet, "id", host, self)
