@@ -10,7 +10,7 @@ from orca_fleet.commands.invocation import Invocation
 from orca_fleet.commands.options import AGENT, REQUEST_ID
 from orca_fleet.commands.registry import argument, command, either, option, switch
 from orca_machine.files import atomic
-from orca_proto.errors import FleetError
+from orca_proto.errors import Code, FleetError
 from orca_proto.names import as_bytes
 
 
@@ -35,6 +35,7 @@ def _keeping(cli: Invocation, prompt: str | None) -> Iterator[None]:
 async def _handoff(
     cli: Invocation,
     host: str = argument("HOST", "The host to continue on.", options.complete_hosts),
+    words: str | None = argument("[PROMPT]", "The same as --prompt.", default=None),
     agent: str | None = option("AGENT", "Take this agent's newest conversation.", panel=AGENT),
     name: str | None = option("NAME", "Name the job and its worktree."),
     prompt: str | None = option("TEXT", "What to do next; - reads stdin.", panel=AGENT),
@@ -47,7 +48,9 @@ async def _handoff(
     request_id: str | None = REQUEST_ID,
 ) -> int:
     """Continue this folder's newest conversation on a host, with your uncommitted work."""
-    text = options.prompt_text(prompt, None)
+    if None not in (words, prompt):
+        raise FleetError(Code.BAD_INPUT, "two prompts were given", "Put the prompt in quotes, as one word.")
+    text = options.prompt_text(prompt if words is None else words, None)
     cli.if_interrupted("the handoff may go on", "`orca-fleet ps` shows whether its job has started.")
     with _keeping(cli, text):
         job = await cli.fleet.handoff(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from orca_proto import request_ids
+from orca_proto.errors import FleetError
 from orca_proto.plurals import count
 from orca_proto.v1 import conversations_pb2 as api
 from orca_proto.v1.model_pb2 import Empty
@@ -125,8 +126,13 @@ class ConversationsServicer(Servicer):
 
     @over_link
     async def WriteParcels(self, chunks: AsyncIterator[api.MoveChunk], call: Call) -> None:
-        async for chunk in chunks:
-            await self._move_step(self.arrivals.write, chunk)
+        try:
+            async for chunk in chunks:
+                await self._move_step(self.arrivals.write, chunk)
+        except (FleetError, OSError):
+            async for _ in chunks:  # gRPC loses an error that comes while its caller writes
+                pass
+            raise
 
     @over_link
     async def Arrive(self, request: api.MovingJob, call: Call) -> Receipt:
