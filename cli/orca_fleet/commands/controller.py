@@ -37,7 +37,8 @@ async def _report(cli: Invocation, verb: str = "STATUS") -> None:
     report, host = await _direct(cli, verb), _admin(cli).host
     running, database = report.running and verb != "STOP", printable(report.database)
     status = await cli.fleet.connection.greet() if running else None
-    what = f"is running: version {status.version}, pid {status.pid}" if status else "is not running"
+    absent = "is stopped" if verb == "STOP" else "is not running"
+    what = f"is running: version {status.version}, pid {status.pid}" if status else absent
     where = "" if host == LOCAL else f" on {host}"
     if running and database != "sqlite":
         what += f", with the database {database}"

@@ -77,5 +77,9 @@ class TakesPrompt(Command):
             args = with_prompt_flag(args, self.options_with_values())
         except typer.BadParameter:
             if not ctx.resilient_parsing:
+                # A mistyped option's value looks like a second prompt, so name that option first.
+                parser = self.make_parser(ctx)
+                parser.allow_interspersed_args, parser.ignore_unknown_options = True, False
+                parser.parse_args(list(args))
                 raise
         return super().parse_args(ctx, args)

@@ -57,6 +57,12 @@ def test_a_word_before_the_dashes_is_an_agents_prompt_and_a_command_keeps_its_fl
     assert parsed(f"run {typed}") == parsed(f"run {meant}")
 
 
+@pytest.mark.parametrize("option", ["--modle", "-m"])
+def test_a_mistyped_option_is_named_and_its_value_is_not_taken_for_a_second_prompt(option):
+    with pytest.raises(Exception, match=f"No such option: {option}"):
+        parsed(f"run -a claude {option} opus hi")
+
+
 def test_what_follows_the_dashes_goes_to_the_agent():
     assert parsed("run -a a -- fix") == {"agent": ["a"], "argv": ["fix"]}
 
