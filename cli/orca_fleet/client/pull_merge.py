@@ -19,6 +19,7 @@ from orca_machine.git.checkout import Checkout
 from orca_machine.git.packs import CLONE, commit_id
 from orca_machine.git.run import some
 from orca_proto import rpc
+from orca_proto.commit_messages import telling
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import shown
 from orca_proto.side_commits import Side, label
@@ -90,7 +91,7 @@ class PullMergeCalls(Part):
             jobs = await self.listing.named(*entry.jobs) if entry.jobs else []
             name = entry.worktree.name
             said = [each.last_message for each in jobs if each.last_message]
-            summaries = {name: said[-1]} if said else {}
+            summaries = {name: telling(said[-1], "")} if said else {}
             options = Options(name, self._notice, squash, message or "", verify, force, summaries)
             options.started_from = _users_base(entry)
             merged = await self._merge(checkout, entry, jobs, options, partial=partial)
