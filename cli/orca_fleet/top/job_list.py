@@ -11,12 +11,14 @@ from orca_fleet.views import groups
 from orca_fleet.views.groups import Node
 from orca_fleet.views.rows import JobRow
 
+_NO_JOBS = "No jobs. Press c to start one."
+
 
 class JobList(CursorList):
     """`chosen` is a job's id, or the key of a heading."""
 
     def __init__(self, jobs: Mapping[str, JobRow]) -> None:
-        super().__init__("jobs", "No jobs. Press c to start one.")
+        super().__init__("jobs", _NO_JOBS)
         # A filter lists the jobs that have all of these, with no groups.
         self._words: list[str] = []
         self._jobs = jobs
@@ -41,6 +43,7 @@ class JobList(CursorList):
             gist = f"{len(found)} of {len(self._jobs)} with {' '.join(self._words)}"
         else:
             self._tree, gist = groups.tree(self._jobs.values()), str(len(self._jobs))
+        self._empty = "None matches. Escape shows all." if self._words else _NO_JOBS
         self.set_title(lines.title("Jobs", gist))
         self._list()
 

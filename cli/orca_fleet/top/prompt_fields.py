@@ -43,6 +43,8 @@ def fields(values: Values) -> dict[str, Field]:
 
 
 def files(values: Values) -> list[str]:
+    if os.path.isfile(whole := os.path.abspath(os.path.expanduser(values["Files"].strip()))):
+        return [whole]  # one path needs no quotes
     try:
         paths = shlex.split(values["Files"])
     except ValueError:

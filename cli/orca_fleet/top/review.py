@@ -24,7 +24,7 @@ from orca_fleet.top.form import TextForm
 from orca_fleet.top.memory import Memory
 from orca_fleet.top.panels import CursorList, priority_bindings
 from orca_fleet.views import rows
-from orca_fleet.views.review import Comment, File, Sheet
+from orca_fleet.views.review import Comment, File, Sheet, spelled_out
 from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.names import printable
@@ -104,6 +104,7 @@ class Review(Modal[None]):
 
     def on_resize(self) -> None:
         self.call_after_refresh(self._show)
+        self.call_after_refresh(lambda: self._diff.move_to(self._diff.cursor))
 
     def on_descendant_focus(self) -> None:
         self.set_class(self.focused is self._files, "choosing")
@@ -308,7 +309,7 @@ class Review(Modal[None]):
         number = place.line if place.line and kind != "note" else ""
         left, width = self._left if number else 0, self._diff.size.width - _GUTTER - 1
         # Only so much of it can be in view, and a minified file is one line.
-        text = printable(text[: left + 4 * width]).expandtabs(4)
+        text = spelled_out(text[: left + 4 * width]).expandtabs(4)
         code = Text(text[:1] + text[1 + left :], lines.DIFF_STYLES.get(kind, ""))
         code.truncate(max(1, width), overflow="ellipsis")
         return Text.assemble((f"{number:>{_GUTTER - 2}} ", "dim"), code)

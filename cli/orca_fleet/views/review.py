@@ -93,5 +93,12 @@ class Sheet:
         self.lines.append(DiffLine(kind, text, place))
 
 
+def spelled_out(text: str) -> str:
+    """With escapes for what cannot be seen, so that a reviewer misses nothing but a CRLF's CR."""
+    return "".join(
+        each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in text.removesuffix("\r")
+    )
+
+
 def _without_number(place: Place) -> Place:
     return place._replace(line=min(place.line, 1))

@@ -149,6 +149,8 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
             category, word = (
                 ("working", "checking") if job.check.state == "running" else ("blocked", "check failed")
             )
+        if job.state == "done" and job.delivery == "queued" and job.delivery_reason:
+            category, word, detail = "blocked", "prompt waits", job.delivery_reason
         if asked := job.question:
             question = replace(
                 asked, text=printable(shortened(job, asked.text)), options=list(map(line, asked.options))

@@ -167,6 +167,16 @@ def test_comments_are_edited_deleted_and_kept_until_they_are_sent(lab, fakes, fi
 
 
 @pytest.mark.extended
+def test_a_prompt_that_waits_behind_a_draft_shows_in_the_list(fakes, fix, open_lists):
+    fakes.fleet.send("fix", "half typed")
+    fakes.fleet.prompt("fix", "next")
+    top = open_lists(columns=120)
+    top.sees("1 need you")
+    top.sees("prompt waits")
+    top.sees("a person's draft")
+
+
+@pytest.mark.extended
 def test_a_conflict_is_undone_and_given_to_the_agent(lab, fakes, fix, open_lists):
     head = lab.commit({"app.py": CODE.replace("line 3", "mine")})
     top = open_lists()
@@ -326,7 +336,7 @@ def test_a_real_agent_gets_dropped_files_and_its_model_and_is_resumed(lab, model
     top.sees("~/notes.txt")
     second.rename(lab.laptop / "away")
     top.type("\r")
-    top.sees("cannot be read")
+    top.reads("cannot be read")
     (lab.laptop / "away").rename(second)
     top.type("\r")
     eventually(lambda: "second-marker" in str(model.requests))

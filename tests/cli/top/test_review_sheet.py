@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from orca_fleet.views.review import Comment, Place, Sheet
+from orca_fleet.views.review import Comment, Place, Sheet, spelled_out
 
 
 @pytest.fixture
@@ -29,6 +29,10 @@ def test_lines_that_look_like_headings_are_code(diff):
         ("added", 2),
     ]
     assert [(file.path, file.added, file.removed) for file in sheet.files] == [("f.py", 2, 2)]
+
+
+def test_what_a_terminal_would_hide_is_spelled_out():
+    assert spelled_out("+\tgrößer \x1b]0;hidden\a\u202e\r") == "+\tgrößer \\x1b]0;hidden\\x07\\u202e"
 
 
 def test_a_comment_follows_its_code_to_the_nearest_line(diff):

@@ -202,4 +202,6 @@ def test_a_real_agent_looks_in_its_pane_as_on_its_own_screen_and_takes_typing_in
     for word in typed.split():
         top.type(f"{word} ")
         top.sees(word)
-    eventually(lambda: typed in "".join(fleet.screen("real").lines), top.text)
+    eventually(
+        lambda: typed in " ".join(re.findall(r"[\w:]+", " ".join(fleet.screen("real").lines))), top.text
+    )
