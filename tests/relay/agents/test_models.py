@@ -33,6 +33,6 @@ def test_the_model_holds_through_hibernation_a_resume_and_a_move(lab, start_agen
     fleet.resume("a")
     turn(fleet, "a", "Three")
     fleet.move("a", "big")
-    assert turn(fleet, "a", "Four").tty == (mode == "terminal")
+    assert turn(fleet, "a", "Four").mode == mode
 
     assert model.models == [MODELS[name].removeprefix("anthropic/")] * 4

@@ -157,10 +157,18 @@ def test_files_wait_for_a_host_wake_an_agent_move_and_outlast_the_job_that_had_t
 
 
 @pytest.mark.extended
-def test_each_job_of_a_group_has_its_own_copy_and_a_restart_keeps_it(lab, fakes):
+def test_each_job_of_a_group_has_its_own_copy_and_a_restart_keeps_it(lab, planner):
     (data := lab.cwd / "data").write_text("content")
-    fakes.define("fake", CURSOR)
-    jobs = fakes.fleet.fan_out(agents=["fake"], count=2, name="g", cwd=lab.cwd, prompt="Look", files=[data])
+    jobs = planner.fleet.fan_out(
+        agents=["night"],
+        prefer="structured",
+        env={"TOLD": str(lab.laptop / "told")},
+        count=2,
+        name="g",
+        prompt="Look",
+        files=[data],
+    )
+    planner.fleet.wait("g")
     folder = lab.relay_paths().attachments
     assert sorted(path.parents[1].name for path in folder.glob("*/*/data")) == sorted(job.id for job in jobs)
     lab.cli("rm", "--stop", "g-1")
