@@ -3,7 +3,7 @@
 import math
 from xml.sax.saxutils import escape
 
-_MIDDLE, _DOUBLING, _LINE, _WIDTH = 610, 38, 22, 920
+_MIDDLE, _DOUBLING, _LINE, _WIDTH = 610, 38, 22, 1000
 # In the others a smaller ratio is the better one.
 _RATES = ("MB ", "tasks")
 

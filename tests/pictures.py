@@ -7,7 +7,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.lab import scene
+from tests.lab import agents, scene
 from tests.lab.browser import DESKTOP, Browser
 from tests.lab.gateway import Gateway
 from tests.lab.lab import Lab
@@ -25,6 +25,11 @@ task = [
     { id = "announce", command = "true", needs = ["publish"] },
 ]
 """
+_REFUND = "Why are partial refunds a cent short?"
+_FINDING = (
+    r"SAY refund() rounds each line down before it adds them up.\n\n"
+    r"I now add the lines first and round once, in billing/refund.py. The 41 billing tests pass."
+)
 # Replays what a terminal was sent in the page's own emulator.
 _REPLAY = """
 const [bytes, cols, rows, theme, done] = arguments;
@@ -55,19 +60,34 @@ def of_page(browser, path):
     browser.driver.save_screenshot(str(path))
 
 
+def open_panes(lab, model, gpu):
+    """A dashboard with Claude Code on one host beside Codex on another."""
+    agents.equip(gpu, model, "codex")
+    model.script[_REFUND] = _FINDING
+    lab.cli("run", "--agent", "codex", "--name", "refunds", "--host", "gpu", "--prompt", _REFUND)
+    lab.cli("wait", "refunds", "--until", "done")
+    top = lab.terminal("top", columns=200, rows=38)
+    top.sees("1 gated")
+    top.type("/pin-python\r\r")
+    top.sees("Do you want to proceed")
+    top.type("\x1c/\x15refunds\rv")
+    top.sees("rounds each line down")
+    top.type("\x1c/\x15\r\x1cAdd a test for it")
+    top.sees("Add a test for it")
+    return top
+
+
 def take(lab, model, browser, folder):
     hosts = scene.stage(lab, model, "RUN uv python pin 3.13")  # a file's question has the lab's path in it
     lab.cli("wait", "pin-python", "--until", "waiting")
     (lab.laptop / "plan.toml").write_text(_PLAN)
     lab.cli("dispatch", lab.laptop / "plan.toml")
+    top = open_panes(lab, model, hosts["gpu"])
     hosts["attic"].link.cut()
     gateway = Gateway(lab)
     dark = [{"name": "prefers-color-scheme", "value": "dark"}]
     browser.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": dark})
     browser.open(gateway.pair("operator"))
-    top = lab.terminal("top", columns=160, rows=38)
-    top.sees("Do you want to proceed")
-    top.sees("1 gated")
     browser.sees("20s", ".unverifiable time")
     of_page(browser, folder / "phone.png")
     browser.tap("pin-python", "a")
@@ -75,7 +95,7 @@ def take(lab, model, browser, folder):
     of_page(browser, folder / "phone-job.png")
     browser.resize(DESKTOP, scale=1)
     of_page(browser, folder / "desktop.png")
-    browser.resize((1600, 900), scale=1)
+    browser.resize((1900, 900), scale=1)
     of_terminal(browser, top, folder / "top.png")
 
 
