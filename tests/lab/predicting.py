@@ -81,7 +81,8 @@ class Predicting:
     def row(self):
         """The cursor's row, with a bar at the cursor."""
         x, y = self.screen.cursor
-        text = (self.screen.text().split("\n") + [""] * y)[y].ljust(x)
+        rows = self.screen.text().split("\n")
+        text = (rows[y] if y < len(rows) else "").ljust(x)
         return f"{text[:x]}|{text[x:]}"
 
     def marked(self):

@@ -15,8 +15,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
 from orca_fleet.terminal import clipboard, console, dropped
-from orca_fleet.terminal.behind_a_drop import ENTER, CatchingUp
 from orca_fleet.terminal.dropped import Consent
+from orca_fleet.terminal.held_keys import ENTER, HeldKeys
 from orca_fleet.terminal.paste_parser import PASTE_END, PASTE_START, Kind, PasteParser, Piece
 from orca_machine.files.scratch import scratch_folder
 from orca_proto.errors import FleetError
@@ -61,7 +61,7 @@ class Pasting:
         # While there is a task, it deals with the first of these, or with the keys behind an upload.
         self._waiting: deque[Piece] = deque()
         self._task: asyncio.Task[bytes] | asyncio.Task[None] | None = None
-        self._behind: CatchingUp | None = None
+        self._held: HeldKeys | None = None
         self._arrived = asyncio.Event()
         self._is_sending = self._has_status = False
 
@@ -87,7 +87,7 @@ class Pasting:
 
     def give_up(self) -> None:
         """Passes on at once whatever waits, and sends no more of a file."""
-        self._behind = None
+        self._held = None
         if task := self._task:
             self._task = None
             task.cancel()
@@ -142,13 +142,13 @@ class Pasting:
         if error:
             cause = error.message if isinstance(error, FleetError) else str(error)
             self._receiver.show_failure(f"not sent: {cause}")
-        behind, self._behind = self._behind, None
-        if behind and self._waiting:
-            self._task = asyncio.create_task(self._catch_up(behind))
+        held, self._held = self._held, None
+        if held and self._waiting:
+            self._task = asyncio.create_task(self._catch_up(held))
         self._advance()
 
-    async def _catch_up(self, behind: CatchingUp) -> None:
-        await behind.run(self._waiting, self._receiver.take_keys)
+    async def _catch_up(self, held: HeldKeys) -> None:
+        await held.run(self._waiting, self._receiver.take_keys)
         self._task = None
         self._advance()
 
@@ -216,9 +216,9 @@ class Pasting:
             connection = self._fleet.connection
             texts = [await attachments.give(connection, self._job, path, note(path)) for path in files]
             if job.agent and job.mode == "terminal":
-                behind = CatchingUp(self._fleet, self._job, list(map(attachments.name_of, files)))
-                await behind.look_before()
-                self._behind = behind
+                held = HeldKeys(self._fleet, self._job, list(map(attachments.name_of, files)))
+                await held.look_before()
+                self._held = held
             return texts
 
         self._is_sending = True

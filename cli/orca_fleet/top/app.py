@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable
 from typing import Any, ClassVar
 
@@ -107,9 +108,9 @@ class Top(App[None]):
     def has_dialog(self) -> bool:
         return isinstance(self.screen, Modal)
 
+    @abstractmethod
     async def open_job(self, job_id: str) -> None:
         """Puts the person in a job's terminal. A job that has only just started may have no row yet."""
-        raise NotImplementedError
 
     def choose_job(self, job_id: str) -> None:
         """Moves the cursor to a job, wherever it is."""

@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from orca_fleet.client import attachments
-from orca_fleet.terminal import behind_a_drop, clipboard, pasting
+from orca_fleet.terminal import clipboard, held_keys, pasting
 from orca_fleet.terminal.dropped import Consent, consent, dropped_files
 from orca_fleet.terminal.paste_parser import Kind, PasteParser
 from orca_proto.attachments import SIZE_LIMIT
@@ -49,7 +49,7 @@ class Person:
         monkeypatch.setattr(attachments, "give", self._give)
         monkeypatch.setattr(clipboard, "image", lambda: asyncio.sleep(0, png(2)))
         monkeypatch.setattr(pasting, "_BANNER_SECONDS", 0.01)
-        monkeypatch.setattr(behind_a_drop, "_ENTER_SECONDS", 0.01)
+        monkeypatch.setattr(held_keys, "_ENTER_SECONDS", 0.01)
         fleet = SimpleNamespace(
             connection=SimpleNamespace(paths=SimpleNamespace(runtime=runtime)),
             job=lambda _: asyncio.sleep(0, SimpleNamespace(agent=agent, sandbox=None, mode="terminal")),

@@ -30,7 +30,7 @@ def _is_typed(piece: Piece) -> bool:
     return piece.kind is Kind.KEYS or (piece.kind is Kind.VERBATIM and PASTE_START not in piece.data)
 
 
-class CatchingUp:
+class HeldKeys:
     def __init__(self, fleet: "AsyncFleet", job: str, names: Sequence[str]) -> None:
         """`names` are those that the files have on the host."""
         self._fleet, self._job, self._files = fleet, job, len(names)
