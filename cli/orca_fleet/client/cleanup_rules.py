@@ -24,7 +24,7 @@ def is_idle(job: Job) -> bool:
     if job.verdict == "exited":
         return is_asleep(job)
     is_done = job.verdict == "live" and job.state == "done" and job.state_current
-    return bool(job.agent) and is_done and not job.background
+    return bool(job.agent) and is_done and job.state_confirmed and not job.background
 
 
 def job_stays(job: Job, away: Collection[str], *, unless_idle: bool = False) -> str | None:

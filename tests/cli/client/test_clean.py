@@ -2,6 +2,7 @@
 
 import os
 import signal
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -44,6 +45,21 @@ def test_a_job_that_may_go_on_keeps_its_worktree_until_another_has_taken_over(re
         return cleanup_rules.worktree_in_use(WorktreeEntry(state="ready", work=work), [job], [])
 
     assert stays() and not stays(successor="next")
+
+
+@pytest.mark.parametrize(
+    ("doubt", "is_idle"),
+    [
+        ({}, True),
+        ({"state_confirmed": False}, False),
+        ({"state_current": False}, False),
+        ({"verdict": "unverifiable"}, False),
+        ({"background": ["npm run dev"]}, False),
+    ],
+)
+def test_an_agent_is_idle_only_on_evidence(doubt, is_idle):
+    done = {"verdict": "live", "agent": "claude", "state": "done", "state_current": True}
+    assert cleanup_rules.is_idle(replace(convert.job(controller_pb2.Job()), **done | doubt)) == is_idle
 
 
 def test_clean_takes_what_is_merged_and_says_why_the_rest_stays(lab, desk):
