@@ -5,6 +5,7 @@ import copy
 import os
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 from orca_fleet.client import convert, sources
 from orca_fleet.client.connection import Connection
@@ -295,7 +296,7 @@ class Publishing:
         issues, said = self.record.issues, (job and job.last_message) or ""
         self.summary = telling(opening.for_the_public(said, self.entry.worktree.path, issues), "")
         asked = opening.subject_without_summary(
-            self._name, (job and job.prompt) or "", issues, is_first=is_first
+            self._name, _only_prompt(job) if job else "", issues, is_first=is_first
         )
         return {self._name: self.summary or asked}
 
@@ -321,6 +322,13 @@ class Publishing:
             raise FleetError(
                 error.code, f"someone has pushed to {label}, and {error}", f"{error.hint} Nothing was pushed."
             )
+
+
+def _only_prompt(job: Job) -> str:
+    """Empty after a second turn, whose prompt tells of a follow-up and not of the work."""
+    states = [each.state for each in job.state_history]
+    turns = list(pairwise(states)).count(("working", "done"))
+    return (job.prompt or "") if turns <= 1 else ""
 
 
 async def _check_submodules(name: str, inner: list[Incoming]) -> None:

@@ -156,8 +156,10 @@ class Follower:
     async def _push(self, publication: Publication, job: JobEntry) -> Round | None:
         """Returns a round to begin, if someone else's commits conflict with the job's work."""
         route, issues = publication.route, publication.issues
+        # A later prompt tells of a follow-up, and not of the work.
+        prompt = job.record.status.prompt if job.record.status.turns <= 1 else ""
         subject = publication.following.round.subject or opening.subject_without_summary(
-            publication.name, job.record.status.prompt, issues, is_first=not pushed_commit(publication)
+            publication.name, prompt, issues, is_first=not pushed_commit(publication)
         )
         for _ in range(pushing.TRIES):
             try:

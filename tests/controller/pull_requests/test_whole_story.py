@@ -1,6 +1,7 @@
 """From an issue to a merged pull request: real Gitea, real sshd, and Claude Code, which has no network."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -102,3 +103,15 @@ def test_an_issue_becomes_a_pull_request_that_is_repaired_answered_and_merged(la
         == lab.json("inbox")["messages"]
         == []
     )
+
+
+@pytest.mark.extended
+def test_a_follow_up_does_not_become_the_title(lab, github, model):
+    repo = forges.publish(lab, github)
+    equip(lab.host(), model, "claude")
+    job = lab.json("run", "-a", "claude", "-H", "big", "-n", "notes", "Write the notes")["jobs"][0]
+    lab.cli("wait", "notes")
+    Path(job["worktree"]["path"], "notes").write_text("notes\n")
+    lab.cli("prompt", "notes", "--wait", "And what is this one")
+    lab.cli("pr", "notes")
+    assert [each["title"] for each in repo.pulls()] == ["Add the work of notes"]
