@@ -46,6 +46,7 @@ _EVENTS = {
     "AfterTool": reports.Kind.TOOL_END,
     "AfterAgent": reports.Kind.END,
 }
+_CHAT_FILE = re.compile(r"/session-[\w-]+-([0-9a-f]{8})\.jsonl\Z")
 # GEMINI_CLI is set in the shell commands that it runs, and so in another Gemini CLI that one of them starts.
 _HOOK_SCRIPT = f"""\
 [ -n "${HOOK_VARIABLE}" ] && [ -z "$GEMINI_CLI" ] && exec "${HOOK_VARIABLE}" gemini
@@ -128,6 +129,10 @@ class Gemini(Adapter):
     def read_hook(self, payload: Json, at: float) -> Report | None:
         if payload.get("tool_name") == "exit_plan_mode":
             payload = payload | {"tool_input": as_dict(payload.get("tool_input")) | _plan(payload)}
+        # In a folder with an earlier session, version 0.72 gives most hooks a new random id.
+        named = _CHAT_FILE.search(str(payload.get("transcript_path")))
+        if named and not str(payload.get("session_id")).startswith(named[1]):
+            payload = payload | {"session_id": ""}
         report = hooks.read(payload, at, _EVENTS)
         if report and report.kind is reports.Kind.ASK:
             return _permission_request(report, payload)

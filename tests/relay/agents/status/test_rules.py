@@ -463,6 +463,15 @@ def test_geminis_last_message_and_model_are_those_of_its_chat_file_at_the_time(t
     assert ended(3.5) == ended(4.5, tmp_path / "gone") == ("One One two", "")
 
 
+def test_a_session_id_that_is_not_that_of_geminis_chat_file_is_no_new_conversation():
+    def conversation(session_id):
+        path = "/home/.gemini/tmp/app/chats/session-2027-01-02T07-28-2f3bd113.jsonl"
+        payload = {"hook_event_name": "BeforeAgent", "session_id": session_id, "transcript_path": path}
+        return adapters.find("gemini").read_hook(payload, 1).details.conversation
+
+    assert [conversation("2f3bd113-5185"), conversation("75dd49ae-84e6")] == ["2f3bd113-5185", ""]
+
+
 @pytest.mark.parametrize("gap", " ⠁")
 @pytest.mark.parametrize("below", ["", "       ⢀⠐     ⠄", "⠠    ⠈", " ⡀"])
 def test_codex_is_at_its_input_box_while_it_draws_stars_over_it(gap, below):
