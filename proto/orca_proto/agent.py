@@ -55,7 +55,9 @@ class ScreenRules(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_
     composer: str = ""
     # A turn is under way.
     busy: str = ""
-    # A dialog that has no numbered options. Its group `text` is what it asks, and `options` a row of them.
+    # A dialog that is no list with a mark on one item. Its group `text` is what it asks. Its options are the
+    # group `options` if they stand in a row, or `numbered` if each is picked by its digit. With the group
+    # `field` it takes only words, and with `review` only Enter.
     dialog: str = ""
     # The whole label of an option that grants what is asked once, and changes no mode or setting.
     once: str = ""

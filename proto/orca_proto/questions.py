@@ -1,5 +1,9 @@
 """What both ends know about an agent's questions."""
 
+import re
+
+# Matches an option that is a field to type in.
+FIELD = re.compile(r"type (something|your)|enter a custom|tell Claude what to change", re.IGNORECASE)
 # The options of a screen that we do not know. Any other single character is pressed too.
 SCREEN_KEYS = ("Enter", "Escape", "Up", "Down", "Left", "Right", "Tab", "Space")
 

@@ -80,6 +80,8 @@ class Event(msgspec.Struct, omit_defaults=True):
     # The next event of its kind goes on where this one ends.
     partial: bool = False
     options: list[str] = []
+    # More than one of them may be chosen.
+    several: bool = False
     # What only the protocol needs, as JSON.
     data: str = ""
     tokens: Tokens | None = None

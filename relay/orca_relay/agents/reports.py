@@ -64,6 +64,15 @@ class Subagent(msgspec.Struct):
     state: int = STATE_WORKING
 
 
+class QuestionPart(msgspec.Struct):
+    """One of several questions that are asked together, and that the screen shows one at a time."""
+
+    # Its own words, and those with the descriptions of its options.
+    asked: str
+    text: str
+    first_option: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     kind: Kind
@@ -83,6 +92,7 @@ class Report:
     # What it asks or, for a TOOL, would ask.
     asks: AskKind = AskKind.PERMISSION
     options: tuple[str, ...] = ()
+    parts: tuple[QuestionPart, ...] = ()
     # The subagent that it is about or comes from.
     actor: str = ""
     subagents: tuple[Subagent, ...] | None = None

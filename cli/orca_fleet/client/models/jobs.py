@@ -30,6 +30,8 @@ class Question:
     kind: str
     text: str
     options: list[str]
+    # More than one of them may be chosen.
+    several: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

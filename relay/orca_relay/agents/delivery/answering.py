@@ -13,7 +13,7 @@ from orca_relay.agents.delivery.agent_terminal import KEY_GAP_SECONDS, AgentTerm
 from orca_relay.agents.delivery.choices import Choice, not_asked
 from orca_relay.agents.reports import AskKind
 from orca_relay.agents.status.agent_state import Ask
-from orca_relay.agents.status.dialogs import Dialog
+from orca_relay.agents.status.dialogs import REVIEW_OPTIONS, Dialog
 
 # For a dialog to follow its hook, and for it to respond to a key, on a busy machine.
 _DRAW_SECONDS = 20.0
@@ -54,7 +54,7 @@ class Answer:
         await asyncio.sleep(KEY_GAP_SECONDS)
         keys = await self._keys_for(choice, ask, dialog)
         _, now = await self._dialog()
-        is_list = now.options and not now.typed and not now.in_a_row
+        is_list = now.options and not (now.typed or now.in_a_row or now.by_number)
         if choice.words:
             await self._type(keys, choice.words)
             keys = ["\r"]
@@ -88,7 +88,7 @@ class Answer:
             return agent.allow_keys
         if dialog.is_field:
             return []
-        if not dialog.options:
+        if not dialog.options or dialog.by_number:
             return [str(index + 1)]
         if index >= len(dialog.options):
             hint = f"`orca-fleet show {self._terminal.name}` has them."
@@ -116,7 +116,7 @@ class Answer:
                 await self._await_effect(self._press(terminal.agent.confirm_keys))
         if dialog.by_number:  # OpenCode: the next tab has another question, or confirms
             shown = await self._await_effect(self._press_named("tab"))
-            if shown.parsed.dialog is None:
+            if shown.parsed.dialog and shown.parsed.dialog.options == REVIEW_OPTIONS:
                 await self._await_effect(self._press(["\r"]))
         else:
             await self._press_button(count)

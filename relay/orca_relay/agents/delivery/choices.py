@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from orca_proto.errors import Code, FleetError
+from orca_proto.questions import FIELD
 from orca_proto.v1.agent_calls_pb2 import AnswerRequest
 from orca_relay.agents.reports import AskKind
 from orca_relay.agents.shown_text import QUESTION_LIMIT
@@ -26,8 +27,7 @@ _LASTING = re.compile(
 _YES = re.compile(r"yes\b", re.IGNORECASE)
 _NO = re.compile(r"(no|deny|reject|decline|don.t|do not|cancel|stop)\b", re.IGNORECASE)
 _LASTING_NO = re.compile(r"\b(always|never|again|future|remember)\b", re.IGNORECASE)
-# Options that are a field to type in, and one that has a field for those who want it.
-_FIELD = re.compile(r"type (something|your)|enter a custom|tell Claude what to change", re.IGNORECASE)
+# An option that has a field for those who want it.
 _OTHER = re.compile(r"(other|none of the above)\b", re.IGNORECASE)
 
 
@@ -56,13 +56,20 @@ def choose(ask: Ask, request: AnswerRequest, once: str = "") -> Choice:
     return Choice(index)
 
 
-def several(ask: Ask, text: str) -> set[int]:
-    """For a question that takes more than one option. `text` names them with commas between."""
+def listed(ask: Ask, text: str) -> set[int]:
+    """The options that `text` names, with commas between. Empty if it has other words."""
     is_one = any(option.casefold() == text.strip().casefold() for option in ask.options)
     chosen = [_named(ask, each) for each in ([text] if is_one else text.split(","))]
-    if any(each.words for each in chosen):
-        raise _refusal(ask, "it takes one or more of its options, with commas between them")
+    if not text or any(each.words for each in chosen):
+        return set()
     return {each.option for each in chosen if each.option is not None}
+
+
+def several(ask: Ask, text: str) -> set[int]:
+    """For a dialog whose options are ticked."""
+    if chosen := listed(ask, text):
+        return chosen
+    raise _refusal(ask, "it takes one or more of its options, with commas between them")
 
 
 def check_whole(ask: Ask) -> None:
@@ -106,7 +113,7 @@ def _named(ask: Ask, text: str) -> Choice:
     index = next((at for at, option in enumerate(options) if option.casefold() == wanted.casefold()), None)
     if index is None and wanted.isascii() and wanted.isdigit() and 1 <= int(wanted[:9]) <= len(options):
         index = int(wanted) - 1
-    fields = _matching(options, _FIELD)
+    fields = _matching(options, FIELD)
     if fields and index == fields[-1]:
         raise FleetError(
             Code.BAD_INPUT, f"{options[fields[-1]]!r} is a field for words", "Give the words with --text."

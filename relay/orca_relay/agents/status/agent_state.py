@@ -14,7 +14,7 @@ from orca_proto.agent import NO_ADAPTER, Agent
 from orca_proto.prompts import MOST_QUEUED
 from orca_proto.questions import headline
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents.reports import AskKind, Details, Subagent
+from orca_relay.agents.reports import AskKind, Details, QuestionPart, Subagent
 from orca_relay.agents.shown_text import line
 
 HISTORY = 20
@@ -69,7 +69,7 @@ class ProgramState(StrEnum):
         return self in (ProgramState.WORKING, ProgramState.BLOCKED)
 
 
-class Ask(msgspec.Struct, kw_only=True):
+class Ask(msgspec.Struct, kw_only=True, omit_defaults=True):
     """Something that waits for a person."""
 
     # Given by `rules.new_ask`.
@@ -78,6 +78,8 @@ class Ask(msgspec.Struct, kw_only=True):
     kind: AskKind
     text: str = ""
     options: list[str] = []
+    # More than one of them may be chosen.
+    several: bool = False
     key: str = ""
     actor: str = ""
     # The main argument of the tool call, by which its dialog is told from another call's.
@@ -168,6 +170,8 @@ class RuleState(msgspec.Struct, kw_only=True):
     open_calls: list[Ask] = []
     # A reported question that was dropped as no dialog came. It returns if one comes after all.
     unshown: Ask | None = None
+    # Of the last question in this turn, if it has several.
+    parts: list[QuestionPart] = []
     # Keys of the last few tool calls that ended, for a request that comes after its own answer.
     settled: list[str] = []
     # How many questions have been given an id.
@@ -352,7 +356,7 @@ def to_wire(status: AgentState) -> wire.Status:
         message.resets_by_host_clock = status.limit.resets_by_host_clock
     if ask := status.ask:
         message.reason = ask.reason
-        message.question.CopyFrom(wire.Question(**_fields(ask, "id", "kind", "text", "options")))
+        message.question.CopyFrom(wire.Question(**_fields(ask, "id", "kind", "text", "options", "several")))
     outcome = ("generation", "id", "stage", "reason", "failed_at")
     if delivery.prompts:
         message.delivery.CopyFrom(wire.Delivery(**_fields(delivery.prompts[-1], *outcome, "text")))

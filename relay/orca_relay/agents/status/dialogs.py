@@ -21,6 +21,8 @@ _BOX = re.compile(r"\[(.)\] +")
 _PROMPT = re.compile(r" *[❯›>$](?: |$)")  # noqa: RUF001
 _BORDER = re.compile(r"[\s─━╌═▄▀╭╮╰╯┌┐└┘]*")
 _YES_OR_NO = re.compile(r"[\[(]y(?:es)?/no?[\])]\W*$|\(Y\)es/\(N\)o.*: *$", re.IGNORECASE)
+# Of the last page of a question with several parts, which lists the answers and takes Enter.
+REVIEW_OPTIONS = ("Submit",)
 # Hints, a note and a border.
 _MOST_LINES_BELOW = 4
 _MOST_LINES_ABOVE = 14

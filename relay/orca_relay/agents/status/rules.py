@@ -55,6 +55,8 @@ def _hook(status: AgentState, report: Report) -> None:
         memory.may_end = MayEnd.NO
     if memory.unshown and report.kind is not Kind.DETAILS and report.actor == memory.unshown.actor:
         memory.unshown = None
+    if len(report.parts) > 1:
+        memory.parts = list(report.parts)
     can_confirm_end = status.knows_input_box or memory.program_state.in_turn
     match report.kind:
         case Kind.TURN:
@@ -261,7 +263,7 @@ def _forget_calls(status: AgentState) -> None:
     memory = status.rules
     status.tool = memory.end_event = ""
     memory.likely_ask = memory.unshown = None
-    memory.may_end, memory.open_calls = MayEnd.NO, []
+    memory.may_end, memory.open_calls, memory.parts = MayEnd.NO, [], []
 
 
 def _holds(argument: str, prompt: str) -> bool:

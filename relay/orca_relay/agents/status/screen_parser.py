@@ -62,8 +62,12 @@ def _by_rule(match: re.Match[str]) -> Dialog:
     text = dialogs.join_lines([*map(dialogs.unboxed, _said(match).splitlines())])
     if options := match.groupdict().get("options"):
         return Dialog(text, tuple(re.split(r" {2,}", options.strip())), in_a_row=True)
-    if boxes := re.findall(r"(?m)^[\s┃│]+\d+\. (\[.\] .*?)(?: {2,}.*)?$", match[0]):
-        ticked, labels = dialogs.without_boxes(boxes)
+    if match.groupdict().get("review"):
+        return Dialog(text, dialogs.REVIEW_OPTIONS, in_a_row=True)
+    if numbered := match.groupdict().get("numbered"):
+        ticked, labels = dialogs.without_boxes(
+            re.findall(r"(?m)^ *[┃│]? {0,2}\d+\. (.*?)(?: {2,}.*)?$", numbered)
+        )
         return Dialog(text, tuple(labels), ticked=ticked, by_number=True)
     return Dialog(text, is_field=bool(match.groupdict().get("field")))
 

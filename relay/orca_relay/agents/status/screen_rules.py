@@ -10,7 +10,7 @@ import re
 from orca_proto.questions import SCREEN_KEYS
 from orca_proto.v1 import agents_pb2 as wire
 from orca_proto.v1.agents_pb2 import SOURCE_SCREEN, STATE_BLOCKED, STATE_DONE, STATE_WAITING, STATE_WORKING
-from orca_relay.agents.reports import AskKind, Kind, Report
+from orca_relay.agents.reports import AskKind, Kind, QuestionPart, Report
 from orca_relay.agents.status import rules
 from orca_relay.agents.status.agent_state import AgentState, Ask, Cause, Change, MayEnd, ProgramState
 from orca_relay.agents.status.dialogs import Dialog
@@ -129,11 +129,18 @@ def _dialogs(status: AgentState, parsed: ParsedScreen, still: float) -> None:
         status.asks.sort(key=lambda each: not _is_about(dialog, each))
     ask = status.asks[0]
     ask.seen_as, ask.blocks = status.screen.dialog, bool(parsed.error)
-    ask.options = list(dialog.options) or ask.options
+    ask.options, ask.several = list(dialog.options) or ask.options, bool(dialog.ticked)
     if ask.kind is AskKind.DIALOG and (dialog.is_field or dialog.ticked):
         ask.kind = AskKind.QUESTION
     if not ask.key:  # only a hook knows better than the screen
         ask.text = dialog.whole or dialog.text or ask.text
+        if parts := [each for each in memory.parts if _shows(dialog, each)]:
+            ask.kind, ask.text = AskKind.QUESTION, max(parts, key=lambda each: len(each.asked)).text
+
+
+def _shows(dialog: Dialog, part: QuestionPart) -> bool:
+    asked, shown = (re.sub(r"\W", "", text) for text in (part.asked, dialog.whole or dialog.text))
+    return bool(asked) and asked in shown and dialog.options[:1] == (part.first_option,)
 
 
 def _is_about(dialog: Dialog, ask: Ask) -> bool:

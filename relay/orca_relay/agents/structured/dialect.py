@@ -91,6 +91,7 @@ def questions(request: Json, request_id: object, asked: object) -> list[Event]:
             tool_calls.describe_question(each.get("question"), as_dicts(each.get("options"))),
             key=f"{to_text(request_id)}#{index}",
             options=[as_text(option.get("label")) for option in as_dicts(each.get("options"))],
+            several=each.get("multiSelect") is True,
             data=json.dumps(request),
         )
         for index, each in enumerate(as_dicts(asked))

@@ -170,6 +170,8 @@ class Session(Observer):
                 choices.check_whole(shown)
             if request.allow and choice is None:
                 raise choices.no_way_to_allow(shown)
+        elif ask.several and (chosen := choices.listed(shown, request.text)):
+            choice = ", ".join(ask.options[index] for index in sorted(chosen))
         else:
             index, own_words = choices.choose(shown, request)
             choice = own_words or (None if index is None else ask.options[index])

@@ -163,6 +163,7 @@ def _update_status(state: SessionState, event: Event) -> None:
         case Kind.PERMISSION | Kind.QUESTION:
             ask = Ask(source=_SOURCE, kind=AskKind(event.kind.value), text=shown_text.question(event.text))
             ask.key, ask.options = event.key, list(map(line, event.options[:MOST_ITEMS]))
+            ask.several = event.several
             status.asks.append(rules.new_ask(status, ask))
         case Kind.ANSWER:
             status.asks = [ask for ask in status.asks if ask.key != event.key]

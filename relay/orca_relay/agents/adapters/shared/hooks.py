@@ -6,7 +6,7 @@ from dataclasses import replace
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK
 from orca_relay.agents import tool_calls
 from orca_relay.agents.json_values import Json, as_dict
-from orca_relay.agents.reports import AskKind, Details, Kind, Report, Subagent
+from orca_relay.agents.reports import AskKind, Details, Kind, QuestionPart, Report, Subagent
 from orca_relay.agents.shown_text import conversation_id, first_items, line, paragraphs, question
 
 COMMON_EVENTS = {
@@ -73,8 +73,13 @@ def _with_tool_call(report: Report, payload: Json) -> Report:
     key = line(payload.get("key")) or (call and f"{report.actor}:{call}")
     report = replace(report, tool=line(call), subject=line(argument), key=key)
     if questions:
-        options = first_items(questions[0].get("options"))
-        text = question(tool_calls.describe_question(main, options))
-        labels = tuple(line(each.get("label")) for each in options)
-        return replace(report, asks=AskKind.QUESTION, text=text, options=labels)
+        parts = tuple(map(_part, questions))
+        labels = tuple(line(each.get("label")) for each in first_items(questions[0].get("options")))
+        return replace(report, asks=AskKind.QUESTION, text=parts[0].text, options=labels, parts=parts)
     return replace(report, text=question(tool_calls.describe(name, given)))
+
+
+def _part(given: Json) -> QuestionPart:
+    options = first_items(given.get("options"))
+    text = question(tool_calls.describe_question(given.get("question"), options))
+    return QuestionPart(line(given.get("question")), text, line(options[0].get("label")) if options else "")
