@@ -47,6 +47,7 @@ class AlertRuleSync:
         self._synced: dict[str, Session] = {}
         self._sending: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._released: set[Host] = set()
+        self._page = ""
 
     async def load(self) -> None:
         for row in await self._store.read(tables.alert_rules.select().order_by(tables.alert_rules.c.id)):
@@ -59,6 +60,13 @@ class AlertRuleSync:
             for host in self._newly_connected():
                 session = self._synced[host.name] = host.current_session()
                 self._tasks.retry(f"sending rules to {host.name}", partial(self._sync, host, session))
+
+    def set_page(self, url: str) -> None:
+        """Alerts link to the web page at this address, or to none for an empty one."""
+        if url != self._page:
+            self._page = url
+            self._synced.clear()
+            self._changes.announce()
 
     def get(self, rule_id: str) -> AlertRule:
         if rule_id not in self.by_id:
@@ -153,7 +161,7 @@ class AlertRuleSync:
 
     async def send(self, host: Host, session: Session) -> AlertTallies:
         async with self._sending[host.name]:
-            request = AlertRules(controller=self._store.controller_id, host=host.name)
+            request = AlertRules(controller=self._store.controller_id, host=host.name, page=self._page)
             if host not in self._released:
                 request.rules.extend(rule for rule in self.by_id.values() if covers(rule, host))
             return await session.alerts.SetAlertRules(request, timeout=SILENCE_SECONDS)

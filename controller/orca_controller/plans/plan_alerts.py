@@ -36,7 +36,7 @@ class PlanAlerts:
         )
         tally.blocked = plan_endings.left(tally)
         title, text = plan_endings.describe(plan.name, tally)
-        self.add(FleetAlert(event="plan-done", title=title, text=text), _hosts_of(plan))
+        self.add(FleetAlert(event="plan-done", title=title, text=text, plan=plan.name), _hosts_of(plan))
 
     def _about(self, task: Task, event: str, headline: str, text: str) -> None:
         hosts = {each.view().host for each in (task, *task.needs)} - {""}

@@ -93,6 +93,7 @@ class Teller:
                 text=f"{after.url}\n{text}",
                 job=job,
                 job_id=job_id,
+                plan="" if agent or host else name,
             )
             self.alerts.add(alert, [host] if host else [], is_minor=not change.is_worth_waking_for)
 

@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aorca_proto/v1/alerts.proto\x12\x07orca.v1\x1a\x19orca_proto/v1/model.proto\"\xeb\x01\n\tAlertRule\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0e\n\x06\x65vents\x18\x03 \x03(\t\x12\x11\n\x07\x63ommand\x18\x04 \x01(\tH\x00\x12\x11\n\x07webhook\x18\x05 \x01(\tH\x00\x12\x0e\n\x06\x66ormat\x18\x06 \x01(\t\x12\x30\n\x07headers\x18\x07 \x03(\x0b\x32\x1f.orca.v1.AlertRule.HeadersEntry\x12\x11\n\tselective\x18\x08 \x01(\x08\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06target\"\xab\x01\n\nFleetAlert\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05rules\x18\x02 \x03(\t\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12\n\n\x02\x61t\x18\x04 \x01(\x01\x12\r\n\x05title\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0c\n\x04task\x18\x07 \x01(\t\x12\x0c\n\x04host\x18\x08 \x01(\t\x12\x11\n\twithdrawn\x18\t \x01(\x08\x12\x0b\n\x03job\x18\n \x01(\t\x12\x0e\n\x06job_id\x18\x0b \x01(\t\"H\n\x10\x41lertRuleRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12 \n\x04rule\x18\x02 \x01(\x0b\x32\x12.orca.v1.AlertRule\"Q\n\nAlertRules\x12\x12\n\ncontroller\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12!\n\x05rules\x18\x03 \x03(\x0b\x32\x12.orca.v1.AlertRule\"n\n\nAlertTally\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x11\n\tdelivered\x18\x03 \x01(\x04\x12\x0f\n\x07pending\x18\x04 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\x04\x12\x0f\n\x07\x66\x61ilure\x18\x06 \x01(\t\"4\n\x0c\x41lertTallies\x12$\n\x07tallies\x18\x01 \x03(\x0b\x32\x13.orca.v1.AlertTally\"{\n\x0c\x41lertListing\x12!\n\x05rules\x18\x01 \x03(\x0b\x32\x12.orca.v1.AlertRule\x12$\n\x07tallies\x18\x02 \x03(\x0b\x32\x13.orca.v1.AlertTally\x12\x11\n\tuncovered\x18\x03 \x03(\t\x12\x0f\n\x07notices\x18\x04 \x03(\t\"z\n\x0fStoredAlertRule\x12 \n\x04rule\x18\x01 \x01(\x0b\x32\x12.orca.v1.AlertRule\x12\x13\n\x0b\x63ontrollers\x18\x02 \x03(\t\x12\"\n\x05tally\x18\x03 \x01(\x0b\x32\x13.orca.v1.AlertTally\x12\x0c\n\x04host\x18\x04 \x01(\t2\x8b\x02\n\x06\x41lerts\x12@\n\x0c\x41\x64\x64\x41lertRule\x12\x19.orca.v1.AlertRuleRequest\x1a\x15.orca.v1.AlertListing\x12\x43\n\x0fRemoveAlertRule\x12\x19.orca.v1.AlertRuleRequest\x1a\x15.orca.v1.AlertListing\x12\x37\n\x0eListAlertRules\x12\x0e.orca.v1.Empty\x1a\x15.orca.v1.AlertListing\x12\x41\n\rTestAlertRule\x12\x19.orca.v1.AlertRuleRequest\x1a\x15.orca.v1.AlertListing2\xe8\x01\n\x0bRelayAlerts\x12;\n\rSetAlertRules\x12\x13.orca.v1.AlertRules\x1a\x15.orca.v1.AlertTallies\x12\x39\n\x10ReadAlertTallies\x12\x0e.orca.v1.Empty\x1a\x15.orca.v1.AlertTallies\x12.\n\rSendTestAlert\x12\r.orca.v1.Text\x1a\x0e.orca.v1.Empty\x12\x31\n\nRaiseAlert\x12\x13.orca.v1.FleetAlert\x1a\x0e.orca.v1.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aorca_proto/v1/alerts.proto\x12\x07orca.v1\x1a\x19orca_proto/v1/model.proto\"\xeb\x01\n\tAlertRule\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05hosts\x18\x02 \x03(\t\x12\x0e\n\x06\x65vents\x18\x03 \x03(\t\x12\x11\n\x07\x63ommand\x18\x04 \x01(\tH\x00\x12\x11\n\x07webhook\x18\x05 \x01(\tH\x00\x12\x0e\n\x06\x66ormat\x18\x06 \x01(\t\x12\x30\n\x07headers\x18\x07 \x03(\x0b\x32\x1f.orca.v1.AlertRule.HeadersEntry\x12\x11\n\tselective\x18\x08 \x01(\x08\x1a.\n\x0cHeadersEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x42\x08\n\x06target\"\xb9\x01\n\nFleetAlert\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05rules\x18\x02 \x03(\t\x12\r\n\x05\x65vent\x18\x03 \x01(\t\x12\n\n\x02\x61t\x18\x04 \x01(\x01\x12\r\n\x05title\x18\x05 \x01(\t\x12\x0c\n\x04text\x18\x06 \x01(\t\x12\x0c\n\x04task\x18\x07 \x01(\t\x12\x0c\n\x04host\x18\x08 \x01(\t\x12\x11\n\twithdrawn\x18\t \x01(\x08\x12\x0b\n\x03job\x18\n \x01(\t\x12\x0e\n\x06job_id\x18\x0b \x01(\t\x12\x0c\n\x04plan\x18\x0c \x01(\t\"H\n\x10\x41lertRuleRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12 \n\x04rule\x18\x02 \x01(\x0b\x32\x12.orca.v1.AlertRule\"_\n\nAlertRules\x12\x12\n\ncontroller\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12!\n\x05rules\x18\x03 \x03(\x0b\x32\x12.orca.v1.AlertRule\x12\x0c\n\x04page\x18\x04 \x01(\t\"n\n\nAlertTally\x12\x0c\n\x04rule\x18\x01 \x01(\t\x12\x0c\n\x04host\x18\x02 \x01(\t\x12\x11\n\tdelivered\x18\x03 \x01(\x04\x12\x0f\n\x07pending\x18\x04 \x01(\x04\x12\x0f\n\x07\x64ropped\x18\x05 \x01(\x04\x12\x0f\n\x07\x66\x61ilure\x18\x06 \x01(\t\"4\n\x0c\x41lertTallies\x12$\n\x07tallies\x18\x01 \x03(\x0b\x32\x13.orca.v1.AlertTally\"{\n\x0c\x41lertListing\x12!\n\x05rules\x18\x01 \x03(\x0b\x32\x12.orca.v1.AlertRule\x12$\n\x07tallies\x18\x02 \x03(\x0b\x32\x13.orca.v1.AlertTally\x12\x11\n\tuncovered\x18\x03 \x03(\t\x12\x0f\n\x07notices\x18\x04 \x03(\t\"\xdc\x01\n\x0fStoredAlertRule\x12 \n\x04rule\x18\x01 \x01(\x0b\x32\x12.orca.v1.AlertRule\x12\x13\n\x0b\x63ontrollers\x18\x02 \x03(\t\x12\"\n\x05tally\x18\x03 \x01(\x0b\x32\x13.orca.v1.AlertTally\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x32\n\x05pages\x18\x05 \x03(\x0b\x32#.orca.v1.StoredAlertRule.PagesEntry\x1a,\n\nPagesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\x32\x8b\x02\n\x06\x41lerts\x12@\n\x0c\x41\x64\x64\x41lertRule\x12\x19.orca.v1.AlertRuleRequest\x1a\x15.orca.v1.AlertListing\x12\x43\n\x0fRemoveAlertRule\x12\x19.orca.v1.AlertRuleRequest\x1a\x15.orca.v1.AlertListing\x12\x37\n\x0eListAlertRules\x12\x0e.orca.v1.Empty\x1a\x15.orca.v1.AlertListing\x12\x41\n\rTestAlertRule\x12\x19.orca.v1.AlertRuleRequest\x1a\x15.orca.v1.AlertListing2\xe8\x01\n\x0bRelayAlerts\x12;\n\rSetAlertRules\x12\x13.orca.v1.AlertRules\x1a\x15.orca.v1.AlertTallies\x12\x39\n\x10ReadAlertTallies\x12\x0e.orca.v1.Empty\x1a\x15.orca.v1.AlertTallies\x12.\n\rSendTestAlert\x12\r.orca.v1.Text\x1a\x0e.orca.v1.Empty\x12\x31\n\nRaiseAlert\x12\x13.orca.v1.FleetAlert\x1a\x0e.orca.v1.Emptyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -34,26 +34,30 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ALERTRULE_HEADERSENTRY']._loaded_options = None
   _globals['_ALERTRULE_HEADERSENTRY']._serialized_options = b'8\001'
+  _globals['_STOREDALERTRULE_PAGESENTRY']._loaded_options = None
+  _globals['_STOREDALERTRULE_PAGESENTRY']._serialized_options = b'8\001'
   _globals['_ALERTRULE']._serialized_start=67
   _globals['_ALERTRULE']._serialized_end=302
   _globals['_ALERTRULE_HEADERSENTRY']._serialized_start=246
   _globals['_ALERTRULE_HEADERSENTRY']._serialized_end=292
   _globals['_FLEETALERT']._serialized_start=305
-  _globals['_FLEETALERT']._serialized_end=476
-  _globals['_ALERTRULEREQUEST']._serialized_start=478
-  _globals['_ALERTRULEREQUEST']._serialized_end=550
-  _globals['_ALERTRULES']._serialized_start=552
-  _globals['_ALERTRULES']._serialized_end=633
-  _globals['_ALERTTALLY']._serialized_start=635
-  _globals['_ALERTTALLY']._serialized_end=745
-  _globals['_ALERTTALLIES']._serialized_start=747
-  _globals['_ALERTTALLIES']._serialized_end=799
-  _globals['_ALERTLISTING']._serialized_start=801
-  _globals['_ALERTLISTING']._serialized_end=924
-  _globals['_STOREDALERTRULE']._serialized_start=926
-  _globals['_STOREDALERTRULE']._serialized_end=1048
-  _globals['_ALERTS']._serialized_start=1051
-  _globals['_ALERTS']._serialized_end=1318
-  _globals['_RELAYALERTS']._serialized_start=1321
-  _globals['_RELAYALERTS']._serialized_end=1553
+  _globals['_FLEETALERT']._serialized_end=490
+  _globals['_ALERTRULEREQUEST']._serialized_start=492
+  _globals['_ALERTRULEREQUEST']._serialized_end=564
+  _globals['_ALERTRULES']._serialized_start=566
+  _globals['_ALERTRULES']._serialized_end=661
+  _globals['_ALERTTALLY']._serialized_start=663
+  _globals['_ALERTTALLY']._serialized_end=773
+  _globals['_ALERTTALLIES']._serialized_start=775
+  _globals['_ALERTTALLIES']._serialized_end=827
+  _globals['_ALERTLISTING']._serialized_start=829
+  _globals['_ALERTLISTING']._serialized_end=952
+  _globals['_STOREDALERTRULE']._serialized_start=955
+  _globals['_STOREDALERTRULE']._serialized_end=1175
+  _globals['_STOREDALERTRULE_PAGESENTRY']._serialized_start=1131
+  _globals['_STOREDALERTRULE_PAGESENTRY']._serialized_end=1175
+  _globals['_ALERTS']._serialized_start=1178
+  _globals['_ALERTS']._serialized_end=1445
+  _globals['_RELAYALERTS']._serialized_start=1448
+  _globals['_RELAYALERTS']._serialized_end=1680
 # @@protoc_insertion_point(module_scope)

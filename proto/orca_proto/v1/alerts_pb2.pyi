@@ -105,6 +105,7 @@ class FleetAlert(_message.Message):
     WITHDRAWN_FIELD_NUMBER: _builtins.int
     JOB_FIELD_NUMBER: _builtins.int
     JOB_ID_FIELD_NUMBER: _builtins.int
+    PLAN_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     event: _builtins.str
     at: _builtins.float
@@ -118,6 +119,7 @@ class FleetAlert(_message.Message):
     job: _builtins.str
     """The job that it is about, if any."""
     job_id: _builtins.str
+    plan: _builtins.str
     @_builtins.property
     def rules(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
@@ -134,10 +136,11 @@ class FleetAlert(_message.Message):
         withdrawn: _builtins.bool = ...,
         job: _builtins.str = ...,
         job_id: _builtins.str = ...,
+        plan: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "host", b"host", "id", b"id", "job", b"job", "job_id", b"job_id", "rules", b"rules", "task", b"task", "text", b"text", "title", b"title", "withdrawn", b"withdrawn"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["at", b"at", "event", b"event", "host", b"host", "id", b"id", "job", b"job", "job_id", b"job_id", "plan", b"plan", "rules", b"rules", "task", b"task", "text", b"text", "title", b"title", "withdrawn", b"withdrawn"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -175,9 +178,12 @@ class AlertRules(_message.Message):
     CONTROLLER_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
     RULES_FIELD_NUMBER: _builtins.int
+    PAGE_FIELD_NUMBER: _builtins.int
     controller: _builtins.str
     host: _builtins.str
     """What that controller calls this host."""
+    page: _builtins.str
+    """The address of that controller's web page. Empty if it has none."""
     @_builtins.property
     def rules(self) -> _containers.RepeatedCompositeFieldContainer[Global___AlertRule]: ...
     def __init__(
@@ -186,10 +192,11 @@ class AlertRules(_message.Message):
         controller: _builtins.str = ...,
         host: _builtins.str = ...,
         rules: _abc.Iterable[Global___AlertRule] | None = ...,
+        page: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "host", b"host", "rules", b"rules"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller", b"controller", "host", b"host", "page", b"page", "rules", b"rules"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -293,10 +300,31 @@ class StoredAlertRule(_message.Message):
 
     DESCRIPTOR: _descriptor.Descriptor
 
+    @_typing.final
+    class PagesEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.str
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.str = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     RULE_FIELD_NUMBER: _builtins.int
     CONTROLLERS_FIELD_NUMBER: _builtins.int
     TALLY_FIELD_NUMBER: _builtins.int
     HOST_FIELD_NUMBER: _builtins.int
+    PAGES_FIELD_NUMBER: _builtins.int
     host: _builtins.str
     @_builtins.property
     def rule(self) -> Global___AlertRule: ...
@@ -304,6 +332,10 @@ class StoredAlertRule(_message.Message):
     def controllers(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     @_builtins.property
     def tally(self) -> Global___AlertTally: ...
+    @_builtins.property
+    def pages(self) -> _containers.ScalarMap[_builtins.str, _builtins.str]:
+        """By controller, as in AlertRules."""
+
     def __init__(
         self,
         *,
@@ -311,10 +343,11 @@ class StoredAlertRule(_message.Message):
         controllers: _abc.Iterable[_builtins.str] | None = ...,
         tally: Global___AlertTally | None = ...,
         host: _builtins.str = ...,
+        pages: _abc.Mapping[_builtins.str, _builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rule", b"rule", "tally", b"tally"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controllers", b"controllers", "host", b"host", "rule", b"rule", "tally", b"tally"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controllers", b"controllers", "host", b"host", "pages", b"pages", "rule", b"rule", "tally", b"tally"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

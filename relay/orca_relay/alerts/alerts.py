@@ -89,9 +89,11 @@ class Alerts:
                 if request.controller not in outbox.stored_rule.controllers:
                     outbox.stored_rule.controllers.append(request.controller)
                 outbox.stored_rule.host = request.host
+                outbox.stored_rule.pages[request.controller] = request.page
             for rule_id, outbox in list(self._outboxes.items()):
                 if rule_id not in wanted and request.controller in outbox.stored_rule.controllers:
                     outbox.stored_rule.controllers.remove(request.controller)
+                    outbox.stored_rule.pages.pop(request.controller, "")
                 statements += (
                     [outbox.rule_row()] if outbox.stored_rule.controllers else self._remove_rule(rule_id)
                 )
@@ -176,9 +178,9 @@ class Alerts:
 
     async def _deliver(self, stored: StoredAlertRule, alert: Alert) -> Failure | None:
         env = with_cli(await self.login.get(), self.paths.bin)
-        return await delivery.deliver(
-            stored.rule, msgspec.structs.replace(alert, host=alert.host or stored.host), env
-        )
+        page = next(filter(None, map(stored.pages.get, reversed(stored.controllers))), None)
+        filled = msgspec.structs.replace(alert, host=alert.host or stored.host, url=page and alert.link(page))
+        return await delivery.deliver(stored.rule, filled, env)
 
     def _job_changed(self, job_id: str, record: JobRecord | None) -> None:
         if not self._outboxes:

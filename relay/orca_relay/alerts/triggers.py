@@ -3,6 +3,7 @@
 import signal
 from datetime import UTC, datetime
 from typing import NamedTuple
+from urllib.parse import quote, urlencode
 
 import msgspec
 
@@ -67,6 +68,19 @@ class Alert(msgspec.Struct, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     ended_by: str | None = None
+    plan: str | None = None
+    # Opens its subject on the web page. Like `host`, it is filled in for each rule.
+    url: str | None = None
+
+    def link(self, page: str) -> str:
+        """The addresses are those of the page's routes.js."""
+        if self.question and self.job_id:
+            return f"{page}#/job/{self.job_id}?{urlencode({'question': self.question.id})}"
+        for kind, name in (("task", self.task), ("job", self.job_id), ("plan", self.plan)):
+            if name:
+                tab = "/pr" if kind == "job" and self.event == "pull-request" else ""
+                return f"{page}#/{kind}/{quote(name, safe='')}{tab}"
+        return f"{page}#/report" if self.event == "held" else page
 
 
 class Raised(NamedTuple):
@@ -227,7 +241,7 @@ def of_plan(name: str, tally: PlanTally, last: TaskEvent) -> Raised:
     title, text = plan_endings.describe(name, tally)
     at = datetime.fromtimestamp(last.at, UTC)
     alert_id = request_ids.derive(last.assignment, "plan-done")
-    return Raised(Alert(id=alert_id, event="plan-done", at=at, title=title, text=text))
+    return Raised(Alert(id=alert_id, event="plan-done", at=at, title=title, text=text, plan=name))
 
 
 def of_controller(given: FleetAlert) -> Raised:
@@ -241,6 +255,7 @@ def of_controller(given: FleetAlert) -> Raised:
         task=given.task or None,
         job=given.job or None,
         job_id=given.job_id or None,
+        plan=given.plan or None,
     )
     return Raised(alert)
 

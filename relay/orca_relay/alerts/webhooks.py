@@ -37,6 +37,8 @@ def post(rule: AlertRule, alert: Alert) -> Post:
             # These go in the query, which unlike a header takes any text.
             priority = "high" if alert.event in _URGENT else "default"
             parameters = {"title": title, "tags": alert.event, "priority": priority}
+            if alert.url:
+                parameters["click"] = alert.url
             body = (alert.text or alert.title).encode()
             headers["Content-Type"] = "text/plain; charset=utf-8"
         case "slack":
@@ -57,8 +59,9 @@ def post(rule: AlertRule, alert: Alert) -> Post:
 def _slack(title: str, alert: Alert) -> dict[str, object]:
     """Slack reads mentions and links between < and >, and takes these three characters as HTML does."""
     whole = f"{title}\n{alert.text}".strip()
+    link = f"\n<{html.escape(alert.url, quote=False)}>" if alert.url else ""
     return {
-        "text": html.escape(whole, quote=False),
+        "text": html.escape(whole, quote=False) + link,
         "mrkdwn": False,
         "unfurl_links": False,
         "unfurl_media": False,
@@ -71,4 +74,6 @@ def _discord(title: str, alert: Alert) -> dict[str, object]:
     if alert.text:
         unfenced = re.sub("``(?=`)", "``\N{ZERO WIDTH SPACE}", alert.text)
         content += f"\n```\n{unfenced}\n```"
+    if alert.url:
+        content += f"\n<{alert.url}>"  # the brackets keep Discord from fetching a preview
     return {"content": content, "allowed_mentions": {"parse": []}}

@@ -134,6 +134,36 @@ def test_a_jobs_text_stays_text_for_ntfy_and_slack(webhook):
     assert slack.headers.get_all("Authorization") == ["Bearer t"]
 
 
+@pytest.mark.parametrize(
+    ("facts", "place"),
+    [
+        (
+            {"job_id": "ab", "task": "p.a", "question": triggers.Question("q3", "", "", [])},
+            "#/job/ab?question=q3",
+        ),
+        ({"job_id": "ab", "task": "p.a"}, "#/task/p.a"),
+        ({"job_id": "ab", "event": "pull-request"}, "#/job/ab/pr"),
+        ({"plan": "p"}, "#/plan/p"),
+        ({"event": "held"}, "#/report"),
+        ({}, ""),
+    ],
+)
+def test_an_alert_links_to_its_subject_in_every_format(facts, place):
+    alert = triggers.Alert(
+        **{"id": "1", "event": "done", "at": datetime.now(UTC), "title": "a", "text": "b"} | facts
+    )
+    alert.url = alert.link("https://box.example/fleet/")
+    assert alert.url == f"https://box.example/fleet/{place}"
+
+    def post(kind):
+        return webhooks.post(AlertRule(webhook="https://hooks.example/a", format=kind), alert)
+
+    assert parse_qs(urlsplit(post("ntfy").url).query)["click"] == [alert.url]
+    assert json.loads(post("json").body)["url"] == alert.url
+    assert json.loads(post("slack").body)["text"].endswith(f"\n<{alert.url}>")
+    assert json.loads(post("discord").body)["content"].endswith(f"\n<{alert.url}>")
+
+
 def test_discord_gets_content_that_fits_and_can_neither_mention_nor_leave_its_code_block():
     rule = alert_rules.completed(
         AlertRule(webhook="https://discordapp.com/api/webhooks/1/t/slack?thread_id=2")
