@@ -76,7 +76,8 @@ class Logins:
             else registry.agents(request.rows).values()
         )
         for agent in (each for each in agents if each.account_variables):
-            names, program = self._accounts.names(agent), await asyncio.to_thread(registry.locate, agent, env)
+            program = await asyncio.to_thread(registry.locate, agent, env)
+            names = self._accounts.names(agent)  # after the wait, in which one may have been removed
             if not program and names == [DEFAULT_ACCOUNT]:
                 continue
             for name in names:
