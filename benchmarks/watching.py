@@ -23,11 +23,11 @@ _WATCH = """
 const words = arguments[0], rows = document.getElementById("rows");
 window.seen = new Promise((resolve) => {
   const observer = new MutationObserver(() => {
-    if (!rows.firstChild.textContent.includes(words)) return;
+    if (!rows.firstElementChild.textContent.includes(words)) return;
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(Date.now() / 1000)));
   });
-  observer.observe(rows, { childList: true });
+  observer.observe(rows, { childList: true, subtree: true });
 });
 """
 

@@ -30,10 +30,17 @@ _FINDING = (
     r"SAY refund() rounds each line down before it adds them up.\n\n"
     r"I now add the lines first and round once, in billing/refund.py. The 41 billing tests pass."
 )
+_CODE = '''\
+def refund(order, share):
+    """The amount to pay back, in cents."""
+    if not 0 < share <= 1:
+        raise ValueError("a share is from 0 to 1")
+    return {}
+'''
 # Replays what a terminal was sent in the page's own emulator.
 _REPLAY = """
 const [bytes, cols, rows, theme, done] = arguments;
-import("./vendor/xterm.js").then(({ Terminal }) => {
+import("@xterm/xterm").then(({ Terminal }) => {
   const frame = document.createElement("div");
   frame.style = "position: fixed; z-index: 99; top: 0; left: 0; padding: 10px; background: #10141a";
   frame.id = "replay";
@@ -64,8 +71,11 @@ def open_panes(lab, model, gpu):
     """A dashboard with Claude Code on one host beside Codex on another."""
     agents.equip(gpu, model, "codex")
     model.script[_REFUND] = _FINDING
+    lab.commit({"billing/refund.py": _CODE.format("sum(int(line.price * share) for line in order.lines)")})
     lab.cli("run", "--agent", "codex", "--name", "refunds", "--host", "gpu", "--prompt", _REFUND)
     lab.cli("wait", "refunds", "--until", "done")
+    fixed = _CODE.format("round(sum(line.price * share for line in order.lines))")
+    Path(lab.job("refunds")["worktree"]["path"], "billing/refund.py").write_text(fixed)
     top = lab.terminal("top", columns=200, rows=38)
     top.sees("1 gated")
     top.type("/pin-python\r\r")
@@ -85,14 +95,19 @@ def take(lab, model, browser, folder):
     top = open_panes(lab, model, hosts["gpu"])
     hosts["attic"].link.cut()
     gateway = Gateway(lab)
-    dark = [{"name": "prefers-color-scheme", "value": "dark"}]
-    browser.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": dark})
-    browser.open(gateway.pair("operator"))
+    browser.prefer("dark")
+    browser.open(gateway.pair("launcher"))
     browser.sees("20s", ".unverifiable time")
     of_page(browser, folder / "phone.png")
     browser.tap("pin-python", "a")
-    browser.sees("Do you want to proceed", ".screen")
+    browser.sees("uv python pin", ".question")
     of_page(browser, folder / "phone-job.png")
+    browser.tap("", ".back")
+    browser.tap("refunds", "a")
+    browser.tap("Changes", "a")
+    browser.tap("", ".added button.number")
+    browser.driver.switch_to.active_element.send_keys("Round half to even, as the ledger does")
+    of_page(browser, folder / "phone-diff.png")
     browser.resize(DESKTOP, scale=1)
     of_page(browser, folder / "desktop.png")
     browser.resize((1900, 900), scale=1)

@@ -18,12 +18,15 @@ from orca_controller.api.conversations import ConversationsServicer
 from orca_controller.api.devices import DevicesServicer
 from orca_controller.api.hosts import HostAdminServicer
 from orca_controller.api.jobs import ControllerServicer
+from orca_controller.api.launching import LaunchingServicer
 from orca_controller.api.overview import OverviewServicer
 from orca_controller.api.plans import PlansServicer
 from orca_controller.api.pull_requests import PullRequestsServicer
 from orca_controller.api.remote import ServerSideServicer, UserSideServicer
 from orca_controller.api.repos import ResultsServicer, objects_servicer
-from orca_controller.auth.devices import DeviceRegistry, device_proxy
+from orca_controller.auth.detached_gateway import DetachedGateway
+from orca_controller.auth.device_guard import device_proxy
+from orca_controller.auth.devices import DeviceRegistry
 from orca_controller.auth.job_endpoint import JobEndpoints
 from orca_controller.conversations.importing import Importer
 from orca_controller.conversations.job_move import Mover
@@ -36,6 +39,9 @@ from orca_controller.jobs.prompts import Prompts
 from orca_controller.jobs.starting import Starter
 from orca_controller.jobs.uploads import Uploads
 from orca_controller.jobs.worktree_control import WorktreeControl
+from orca_controller.launching.branches import Branches
+from orca_controller.launching.launcher import Launcher
+from orca_controller.launching.proposer import Proposer
 from orca_controller.plans.accepting import Acceptor
 from orca_controller.plans.comparing import Comparer
 from orca_controller.plans.control import PlanControl
@@ -78,10 +84,12 @@ from orca_proto.v1.code_pb2_grpc import add_ObjectsServicer_to_server, add_Resul
 from orca_proto.v1.conversations_pb2_grpc import add_ConversationsServicer_to_server
 from orca_proto.v1.host_admin_pb2_grpc import add_HostAdminServicer_to_server
 from orca_proto.v1.job_calls_pb2_grpc import add_ControllerServicer_to_server
+from orca_proto.v1.launching_pb2_grpc import add_LaunchingServicer_to_server
 from orca_proto.v1.plans_pb2_grpc import add_PlansServicer_to_server
 from orca_proto.v1.pull_request_calls_pb2_grpc import add_PullRequestsServicer_to_server
 from orca_proto.v1.remote_pb2_grpc import add_SeatServicer_to_server, add_ServingServicer_to_server
 from orca_proto.v1.watching_pb2_grpc import add_DevicesServicer_to_server, add_OverviewServicer_to_server
+from orca_proto.v1.workspace_pb2 import NewWorktree
 
 _TIDY_SECONDS = 3600.0
 # Between rewrites of the database after removals, each of which takes about a second for 100 MB.
@@ -170,6 +178,22 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     )
     pull_requests = PullRequestControl(publications, forges, poller, publisher, starter, tasks)
 
+    # What paired devices start, and the gateway that they come through.
+    branches = Branches(repositories, forges)
+    launcher = Launcher(requests, repositories, branches, forges, pull_requests)
+    proposer = Proposer(catalog, requests, publications, forges, publisher, follower, pull_requests)
+    rules.set_page(devices.gateway)
+
+    async def publish_page(url: str) -> None:
+        await devices.set_gateway(url)
+        rules.set_page(url)
+
+    gateway = DetachedGateway(location.home, paths.state / "gateway.json", tasks, publish_page)
+
+    async def note_branch(code: NewWorktree) -> None:
+        if await devices.note_branch(code):
+            await branches.keep(code)
+
     # Administration.
     dialogues = LoginDialogues(dialer)
     admin = HostAdmin(hosts, catalog, deferred, rules, dialer, Installer(bundle_cache))
@@ -195,13 +219,15 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
             plan_results,
             Comparer(hosts, repositories, plan_results),
             pull_requests,
+            note_branch,
         ),
+        add_LaunchingServicer_to_server: LaunchingServicer(catalog, devices, branches, launcher, proposer),
         add_PullRequestsServicer_to_server: PullRequestsServicer(pull_requests),
         add_PlansServicer_to_server: PlansServicer(plans, inbox, plan_results),
         add_AlertsServicer_to_server: AlertsServicer(hosts, requests, rules),
         add_HostAdminServicer_to_server: HostAdminServicer(catalog, requests, admin, doctor, dialogues),
         add_OverviewServicer_to_server: OverviewServicer(catalog, plan_store),
-        add_DevicesServicer_to_server: DevicesServicer(devices),
+        add_DevicesServicer_to_server: DevicesServicer(devices, catalog, gateway, publish_page, server_name),
     }
     if server_name:
         importer = FleetImporter(catalog, rules, dialer, paths.state / "id_ed25519")
@@ -216,7 +242,7 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     server = rpc.server(paths.socket)
     for add, servicer in servicers.items():
         rpc.mount(add, servicer, server)
-    server.add_generic_rpc_handlers([device_proxy(devices, paths.socket)])
+    server.add_generic_rpc_handlers([device_proxy(devices, replicas, paths.socket)])
 
     tasks.start("delivering pending stops", control.deliver_pending_stops())
     tasks.start("settling moves", mover.recover())
@@ -228,12 +254,14 @@ async def _start(location: ControllerLocation, tasks: Tasks, stopping: asyncio.E
     tasks.retry("polling pull requests", poller.run)
     tasks.retry("following pull requests", follower.run)
     await server.start()
+    gateway.resume()
     tasks.start("calls from jobs", JobEndpoints(replicas, grants, plan_results, paths, tasks).run())
     tasks.retry("tidying", partial(_tidy, events, requests))
     tasks.retry("tidying uploads", partial(uploads.keep_tidy, deferred.uploads))
     tasks.retry("erasing what was removed", partial(_erase, store))
     tasks.retry("tidying the repositories", repositories.keep_tidy)
     return [
+        ("ending the gateway", gateway.close),  # first, or it would start another controller
         ("closing the socket", lambda: server.stop(_LAST_CALLS_SECONDS)),
         ("releasing the local relay", lambda: hosts.retire_relay(LOCAL)),
         ("closing links", tasks.close),

@@ -17,10 +17,13 @@ class Caller(Flag):
     # Paired devices, by scope. The controller's auth/scopes.py allows them only a part of some calls.
     VIEWER = auto()
     OPERATOR = auto()
+    # It is an operator too.
+    LAUNCHER = auto()
 
 
-JOB, OPERATOR = Caller.JOB, Caller.OPERATOR
-DEVICES = Caller.VIEWER | Caller.OPERATOR
+JOB, LAUNCHER = Caller.JOB, Caller.LAUNCHER
+OPERATOR = Caller.OPERATOR | LAUNCHER
+DEVICES = Caller.VIEWER | OPERATOR
 OWNER_ONLY = Caller(0)
 
 # The panels of `orca-fleet --help`, which lists the verbs in the table's order.
@@ -48,6 +51,9 @@ VERBS = {
             "Objects/ReceiveCode": JOB,
             "Objects/FindLacking": JOB,
             "Objects/ReceiveLarge": JOB,
+            "Launching/ListLaunchAgents": LAUNCHER,
+            "Launching/ListBranches": LAUNCHER,
+            "Launching/Launch": LAUNCHER,
         },
         standby=True,
     ),
@@ -61,13 +67,13 @@ VERBS = {
     "send": Verb(JOBS, {"Controller/SendInput": JOB | OPERATOR}, standby=True),
     "signal": Verb(JOBS, {"Controller/SignalJob": JOB}, standby=True),
     "wait": Verb(JOBS, {"Controller/Wait": JOB}, standby=True),
-    "stop": Verb(JOBS, {"Controller/StopJobs": JOB}, standby=True),
+    "stop": Verb(JOBS, {"Controller/StopJobs": JOB | LAUNCHER}, standby=True),
     "allow": Verb(JOBS, {"Controller/AllowHosts": OWNER_ONLY}, standby=True),
     "restart": Verb(JOBS),
     "rm": Verb(JOBS, {"Controller/RemoveJobs": JOB}, standby=True),
     "clean": Verb(JOBS),
     "agents": Verb(AGENTS, {"Agents/ListAgents": JOB}),
-    "prompt": Verb(AGENTS, {"Agents/Prompt": JOB | OPERATOR, "Attachments/Upload": OWNER_ONLY}, standby=True),
+    "prompt": Verb(AGENTS, {"Agents/Prompt": JOB | OPERATOR, "Attachments/Upload": LAUNCHER}, standby=True),
     "prompts": Verb(
         AGENTS, {"Agents/ListPrompts": JOB | DEVICES, "Agents/ChangePrompt": JOB | OPERATOR}, standby=True
     ),
@@ -75,15 +81,23 @@ VERBS = {
     "interrupt": Verb(AGENTS, {"Agents/Interrupt": JOB | OPERATOR}, standby=True),
     "transcript": Verb(AGENTS, {"Conversations/ReadTranscript": DEVICES}),
     "history": Verb(AGENTS, {"Conversations/Search": OWNER_ONLY}),
-    "resume": Verb(AGENTS, {"Conversations/Resume": OWNER_ONLY, "Conversations/ResumeAll": OWNER_ONLY}),
+    "resume": Verb(AGENTS, {"Conversations/Resume": LAUNCHER, "Conversations/ResumeAll": OWNER_ONLY}),
     "move": Verb(AGENTS, {"Conversations/Move": OWNER_ONLY}),
     "handoff": Verb(AGENTS, {"Conversations/Import": OWNER_ONLY}),
     "usage": Verb(AGENTS, {"Conversations/CountUsage": DEVICES}),
     "accounts": Verb(
         AGENTS, {"Conversations/ListAccounts": DEVICES, "Conversations/ChangeAccount": OPERATOR}
     ),
-    "diff": Verb(RESULTS, {"Results/Locate": JOB | DEVICES, "Results/Diff": JOB | DEVICES}),
-    "review": Verb(RESULTS, {"Results/MarkReviewed": JOB}),
+    "diff": Verb(
+        RESULTS,
+        {
+            "Results/Locate": JOB | DEVICES,
+            "Results/Diff": JOB | DEVICES,
+            "Results/ListChanges": DEVICES,
+            "Results/ReadChange": DEVICES,
+        },
+    ),
+    "review": Verb(RESULTS, {"Results/MarkReviewed": JOB | OPERATOR}),
     "compare": Verb(RESULTS, {"Results/MarkCheck": JOB}),
     "pull": Verb(
         RESULTS,
@@ -102,6 +116,7 @@ VERBS = {
             "PullRequests/SavePullRequest": OWNER_ONLY,
             "PullRequests/Unfollow": OWNER_ONLY,
             "PullRequests/ListPullRequests": DEVICES,
+            "Launching/Propose": LAUNCHER,
         },
     ),
     "sync": Verb(RESULTS, {"Results/Sync": JOB}),
@@ -124,7 +139,7 @@ VERBS = {
     "report": Verb(WATCHING, {"Plans/CountLines": JOB | DEVICES}),
     "top": Verb(WATCHING, {"Overview/Follow": DEVICES}),
     "web": Verb(WATCHING, {"Devices/*": OWNER_ONLY}),
-    "pair": Verb(WATCHING),
+    "pair": Verb(WATCHING, {"Launching/CheckRepository": OWNER_ONLY}),
     "devices": Verb(WATCHING),
     "notify": Verb(WATCHING, {"Alerts/*": OWNER_ONLY}),
     "events": Verb(WATCHING, {"Controller/ReadEvents": JOB}, standby=True),

@@ -132,6 +132,11 @@ def test_an_upgrade_keeps_jobs_an_agent_a_plan_a_device_and_an_account(lab, mode
     gateway = Gateway(lab, port=gateway.port)
     with device:
         assert device.enter()["welcome"]["id"] == device_id
+        for method, fields in (
+            ("stop", {"job": "agent"}),
+            ("remove_account", {"name": "work", "agent": "claude", "host": "big"}),
+        ):
+            assert device.call(method, **fields)["error"]["code"] == "not_allowed", "it has gained nothing"
         assert "agent" in [job["name"] for _, job in device.call("follow")["item"]["jobs"]]
     gateway.stop()
 

@@ -91,6 +91,30 @@ class Device:
         self.socket.send(self.frame(id=call, method=method, **fields))
         return self.hear(lambda said: said.get("id") == call)
 
+    def outcome(self, method, **fields):
+        """What it ends with, past any items."""
+        said = self.call(method, **fields)
+        return (
+            self.hear(lambda each: each.get("id") == said["id"] and "item" not in each)
+            if "item" in said
+            else said
+        )
+
+    def result(self, method, **fields):
+        said = self.outcome(method, **fields)
+        assert "result" in said, said
+        return said["result"]
+
+    def error(self, method, **fields):
+        said = self.outcome(method, **fields)
+        assert "error" in said, said
+        return said["error"]
+
+    def upload(self, name, data):
+        call = self.call("upload", name=name, size=len(data))["id"]
+        self.socket.send(self.seal.close(json.dumps({"id": call, "method": "bytes"}).encode() + b"\n" + data))
+        return self.hear(lambda said: said.get("id") == call and "item" not in said)["result"]
+
     def __enter__(self):
         return self
 

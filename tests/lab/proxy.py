@@ -17,7 +17,9 @@ class _Side(asyncio.Protocol):
         self.direction = direction
         self.transport = self.other = self.timer = None
         self.queue = collections.deque()
-        self.free_at = 0
+        # When each direction is free for the next packet, and when TCP's handshake is over.
+        self.free_at = proxy.free_at if proxy.is_shared else collections.Counter()
+        self.open_at = proxy.loop.time() + 2 * proxy.one_way * (proxy.is_shared and direction == "up")
         self.lost = self.ended = False
 
     def connection_made(self, transport):
@@ -48,9 +50,10 @@ class _Side(asyncio.Protocol):
         proxy.carried[self.direction] += len(data)
         step = _PACKET if proxy.bytes_a_second else len(data)
         for packet in (data[start : start + step] for start in range(0, len(data), step)):
-            self.free_at = max(self.free_at, proxy.loop.time())
-            self.free_at += len(packet) / proxy.bytes_a_second if proxy.bytes_a_second else 0
-            self.queue.append((self.free_at + proxy.one_way, packet))
+            sent = max(self.free_at[self.direction], proxy.loop.time())
+            sent += len(packet) / proxy.bytes_a_second if proxy.bytes_a_second else 0
+            self.free_at[self.direction] = sent
+            self.queue.append((max(sent, self.open_at) + proxy.one_way, packet))
         self.flush()
 
     def connection_lost(self, error):
@@ -94,6 +97,7 @@ class Proxy:
         self.waits_for_client = False
         self.held = set()
         self.one_way = self.bytes_a_second = self.dials = 0
+        self.is_shared, self.free_at = False, collections.Counter()
         self.carried = collections.Counter()
         self.loop = asyncio.new_event_loop()
         self._server = self.loop.run_until_complete(
@@ -124,9 +128,12 @@ class Proxy:
     def restore(self):
         self._change(is_cut=False, held=set())
 
-    def shape(self, round_trip=0.0, bits_a_second=0):
-        """Behind a buffer with no limit, as on the worst of real links."""
-        self._change(one_way=round_trip / 2, bytes_a_second=bits_a_second / 8)
+    def shape(self, round_trip=0.0, bits_a_second=0, shared=False):
+        """Behind a buffer with no limit, as on the worst of real links.
+
+        With `shared` all connections have the one rate, and each new one first spends a round trip.
+        """
+        self._change(one_way=round_trip / 2, bytes_a_second=bits_a_second / 8, is_shared=shared)
 
     def close(self):
         self.cut()

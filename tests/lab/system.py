@@ -37,7 +37,7 @@ FOR_TESTS = {
     "npm": "npm",
 }
 FOR_BENCHMARKS = {"tmux": "tmux", "parallel": "parallel", "mosh": "mosh"}
-_FOR_CLIPBOARD = {"xclip": "xclip", "Xvfb": "xvfb"}
+_ON_A_DISPLAY = {"xclip": "xclip", "Xvfb": "xvfb", "WebKitWebDriver": "webkit2gtk-driver"}
 _FOR_VM = {
     "qemu-system-x86_64": "qemu-system-x86",
     "qemu-img": "qemu-utils",
@@ -125,7 +125,7 @@ def _report(packages, problems):
 def main():
     programs = dict(FOR_TESTS)
     if "--extended" in sys.argv:
-        programs |= FOR_BENCHMARKS | _FOR_CLIPBOARD | _FOR_VM | (_FOR_CLUSTERS if os.geteuid() == 0 else {})
+        programs |= FOR_BENCHMARKS | _ON_A_DISPLAY | _FOR_VM | (_FOR_CLUSTERS if os.geteuid() == 0 else {})
     packages, problems = missing_packages(programs), _other_problems()
     if packages and not problems:
         _install([*packages, *_OPTIONAL])

@@ -93,4 +93,4 @@ def test_an_operator_may_do_all_that_a_viewer_may():
 
 
 def test_a_renamed_call_does_not_escape_its_restriction():
-    assert not [(caller, call) for caller, call in RESTRICTIONS if not may_call(caller, call)]
+    assert not [call for call, (caller, _) in RESTRICTIONS.items() if not may_call(caller, call)]

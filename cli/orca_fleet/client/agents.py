@@ -12,6 +12,7 @@ from orca_proto import request_ids
 from orca_proto.errors import NO_ANSWER, Code, FleetError
 from orca_proto.prompts import check_prompt
 from orca_proto.v1 import agent_calls_pb2 as api
+from orca_proto.v1.attachments_pb2 import Attachment
 
 
 @dataclass
@@ -91,9 +92,14 @@ class AgentCalls(Part):
         text: str,
         request_id: str | None,
         files: Sequence[str | os.PathLike[str]] = (),
+        uploaded: Sequence[Attachment] = (),
     ) -> list[Job]:
+        """`uploaded` are files that the controller has already."""
         request = api.PromptRequest(
-            request_id=request_id or request_ids.generate(), job=job_or_group, text=check_prompt(text)
+            request_id=request_id or request_ids.generate(),
+            job=job_or_group,
+            text=check_prompt(text),
+            files=uploaded,
         )
         request.files.extend(await attachments.keep_for(self.connection, request.request_id, files))
         return self._jobs_in(await self.connection.agents.Prompt(request))
@@ -105,10 +111,11 @@ class AgentCalls(Part):
         text: str,
         request_id: str | None,
         files: Sequence[str | os.PathLike[str]] = (),
+        uploaded: Sequence[Attachment] = (),
     ) -> list[Job]:
         """As `prompt_all`, but a prompt that is kept for a host that is away counts as queued."""
         try:
-            return await self.prompt_all(job_or_group, text, request_id, files)
+            return await self.prompt_all(job_or_group, text, request_id, files, uploaded)
         except PartialFailure as error:
             if error.code in NO_ANSWER and any(job.prompt_pending for job in error.jobs):
                 return error.jobs

@@ -25,6 +25,7 @@ from orca_proto.v1.controller_pb2 import ControllerStatus
 from orca_proto.v1.conversations_pb2_grpc import ConversationsStub
 from orca_proto.v1.host_admin_pb2_grpc import HostAdminStub
 from orca_proto.v1.job_calls_pb2_grpc import ControllerStub
+from orca_proto.v1.launching_pb2_grpc import LaunchingStub
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.plans_pb2_grpc import PlansStub
 from orca_proto.v1.pull_request_calls_pb2_grpc import PullRequestsStub
@@ -97,6 +98,7 @@ class Connection:
         self.results = self.stub(ResultsStub)
         self.plans = self.stub(PlansStub)
         self.pull_requests = self.stub(PullRequestsStub)
+        self.launching = self.stub(LaunchingStub)
         self.alerts = self.stub(AlertsStub)
         self._channel: rpc.Channel | None = None
         self._is_connected = False

@@ -1,5 +1,6 @@
 """The client's calls about conversations, and about the accounts on a host that they belong to."""
 
+import contextlib
 import os
 import time
 from collections import defaultdict
@@ -11,7 +12,7 @@ from orca_fleet.client import convert, job_spec
 from orca_fleet.client.job_spec import Argument
 from orca_fleet.client.models.conversations import Accounts, Block, Grouping, History, Spending, Usage
 from orca_fleet.client.models.jobs import Job, Preference
-from orca_fleet.client.part import Part
+from orca_fleet.client.part import Part, internal
 from orca_fleet.client.reconnect import HostOutage
 from orca_fleet.client.starting import StartCalls
 from orca_proto import request_ids
@@ -58,6 +59,19 @@ class ConversationCalls(Part):
 
         With `events` it yields a structured job's whole journal, including turns, questions and answers.
         """
+        pages = self.transcript_pages(job, tail=tail, follow=follow, events=events, host=host)
+        async with contextlib.aclosing(pages):
+            async for blocks, earlier in pages:
+                if earlier:
+                    self._notice("earlier blocks are left out; --all has them")
+                for block in blocks:
+                    yield block
+
+    @internal
+    async def transcript_pages(
+        self, job: str, *, tail: int | None, follow: bool, events: bool = False, host: str | None = None
+    ) -> AsyncGenerator[tuple[list[Block], bool], None]:
+        """The blocks as they come, and whether earlier ones are left out."""
         if tail is not None and not 0 <= tail <= _UINT32_MAX:
             raise FleetError(Code.BAD_INPUT, f"{tail} is not a valid number of blocks", "Change --tail.")
         request = api.TranscriptRequest(job=job, host=host or "", tail=tail, follow=follow, journal=events)
@@ -69,10 +83,7 @@ class ConversationCalls(Part):
                 request.job = page.job or request.job
                 if page.HasField("cursor"):
                     request.cursor.CopyFrom(page.cursor)
-                if page.earlier:
-                    self._notice("earlier blocks are left out; --all has them")
-                for block in page.blocks:
-                    yield convert.block(block)
+                yield list(map(convert.block, page.blocks)), page.earlier
 
     async def history(
         self, query: str = "", *, host: str | None = None, agent: str | None = None, limit: int = 20
@@ -89,9 +100,17 @@ class ConversationCalls(Part):
         return History(conversations=found, uncovered=self._uncovered(answer))
 
     async def usage(
-        self, *, by: Grouping = "agent", host: str | None = None, since: float | None = None
+        self,
+        *,
+        by: Grouping = "agent",
+        host: str | None = None,
+        since: float | None = None,
+        utc_offset: int | None = None,
     ) -> Usage:
-        """What all conversations on the hosts have used: ever, or in the last `since` seconds."""
+        """What all conversations on the hosts have used: ever, or in the last `since` seconds.
+
+        Days are this machine's, or those of the zone that is `utc_offset` seconds ahead of UTC.
+        """
         if by not in get_args(Grouping):
             raise FleetError(
                 Code.BAD_INPUT, f"usage is not counted by {by!r}", "Use host, agent, job or day."
@@ -100,7 +119,7 @@ class ConversationCalls(Part):
             host=host or "",
             within=since or 0,
             by_day=by == "day",
-            utc_offset=time.localtime().tm_gmtoff,
+            utc_offset=time.localtime().tm_gmtoff if utc_offset is None else utc_offset,
             rows=self.connection.agents_file.rows(),
         )
         answer = await self.connection.conversations.CountUsage(request)

@@ -3,7 +3,7 @@
 import base64
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal, cast
 from urllib.parse import urlencode
@@ -13,6 +13,7 @@ from orca_fleet.client.converter import Converter
 from orca_fleet.client.fleet import AsyncFleet
 from orca_proto import request_ids, rpc
 from orca_proto.v1 import watching_pb2 as api
+from orca_proto.v1.launching_pb2 import LaunchGrant
 from orca_proto.v1.model_pb2 import Empty, Text
 from orca_proto.v1.watching_pb2_grpc import DevicesStub
 
@@ -21,7 +22,7 @@ from orca_proto.v1.watching_pb2_grpc import DevicesStub
 class Device:
     id: str
     name: str | None
-    scope: Literal["viewer", "operator"]
+    scope: Literal["viewer", "operator", "launcher"]
     state: Literal["invited", "expired", "paired", "revoked"]
     # How many are open now.
     connections: int
@@ -30,9 +31,32 @@ class Device:
     paired_at: datetime | None
     seen_at: datetime | None
     revoked_at: datetime | None
+    # Where a launcher may start agents.
+    repositories: list[str] = field(default_factory=list)
+    hosts: list[str] = field(default_factory=list)
 
 
-device = Converter(api.DeviceView, Device, state="standing")
+@dataclass(frozen=True, kw_only=True)
+class Repository:
+    """One of a launcher's."""
+
+    id: str
+    name: str
+    # The usual ones. The host may be empty.
+    branch: str
+    host: str
+    always_sandboxed: bool
+    has_forge: bool
+    hooks: list[str]
+
+
+device = Converter(
+    api.DeviceView,
+    Device,
+    state="standing",
+    repositories=lambda view: [each.name for each in view.repositories],
+)
+_repository = Converter(api.RepositoryView, Repository)
 
 
 def link(url: str, invitation: api.Invitation) -> str:
@@ -49,12 +73,15 @@ class Devices:
         self._connection = connection
         self._stub = connection.stub(DevicesStub)
 
-    async def invite(self, scope: str, name: str, seconds: float, request_id: str | None) -> api.Invitation:
+    async def invite(
+        self, scope: str, name: str, seconds: float, grant: LaunchGrant | None, request_id: str | None
+    ) -> api.Invitation:
         request = api.PairRequest(
             request_id=request_id or request_ids.generate(),
             scope=api.DeviceScope.Value(f"SCOPE_{scope.upper()}"),
             name=name,
             seconds=seconds,
+            grant=grant,
         )
         return await self._stub.Pair(request)
 
@@ -67,6 +94,15 @@ class Devices:
 
     async def announce(self, url: str) -> None:
         await self._stub.Announce(Text(text=url))
+
+    async def gateway(self) -> api.GatewayState:
+        return await self._stub.ReadGateway(Empty())
+
+    async def start_gateway(self, settings: api.GatewaySettings) -> api.GatewayState:
+        return await self._stub.StartGateway(settings)
+
+    async def stop_gateway(self) -> api.GatewayState:
+        return await self._stub.StopGateway(Empty())
 
     async def vouch(self, keys: api.ConnectionKeys) -> bytes:
         return (await self._stub.Vouch(keys)).sealed
@@ -87,6 +123,8 @@ class DeviceSession:
     ) -> None:
         self.device = device(admission.device)
         self.notice = admission.notice
+        self.repositories = list(map(_repository, admission.device.repositories))
+        self.removes_accounts = admission.device.removes_accounts
         self.fleet = AsyncFleet(connection=_DeviceConnection(owner, admission.ticket))
         self._answers = answers
 

@@ -87,6 +87,7 @@ class AsyncMethods:
     cancel_prompt = _same(AgentCalls.cancel_prompt)
     retry_prompt = _same(AgentCalls.retry_prompt)
     transcript = _same(ConversationCalls.transcript)
+    transcript_pages = _same(ConversationCalls.transcript_pages)
     history = _same(ConversationCalls.history)
     usage = _same(ConversationCalls.usage)
     resume = _same(ConversationCalls.resume)

@@ -114,8 +114,7 @@ class Publishing:
             made = await opening.describe(
                 self.routes.checkout.git, route, push.commit, base_commit, self.summary, issues
             )
-            made = replace(made, **{name: value for name, value in vars(wanted).items() if value is not None})
-            number = await opening.open_once(forge, route, made, draft=draft)
+            number = await opening.open_once(forge, route, made.overridden(wanted), draft=draft)
         elif wanted != Proposal():
             await forge.edit(Pull(route.repository.name, number), wanted)
         look = await opening.look_at(forge, Pull(route.repository.name, number))

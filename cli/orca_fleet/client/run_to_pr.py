@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 
-from orca_fleet.client import checkouts, issues, receipts
+from orca_fleet.client import checkouts, receipts
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.issues import IssueReader
 from orca_fleet.client.routes import Routes, hooks_notice
 from orca_fleet.client.sources import Source
-from orca_machine.forges import finding, opening
+from orca_machine.forges import finding, issues, opening
 from orca_machine.git import work_trees
 from orca_machine.git.run import some
 from orca_proto import follow_ups
@@ -25,7 +26,7 @@ async def add_issue(
     issue: str | int,
 ) -> None:
     """It becomes the prompt and, unless one was given, the name."""
-    reader = issues.IssueReader(source.checkout or await checkouts.find(None), connection.notice)
+    reader = IssueReader(source.checkout or await checkouts.find(None), connection.notice)
     link, prompt = await reader.read(issue, agents[0].prompt)
     for agent in agents:
         agent.prompt = check_prompt(prompt)

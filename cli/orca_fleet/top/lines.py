@@ -213,7 +213,8 @@ def message(row: MessageRow) -> Text:
 
 def block(row: BlockRow) -> list[Text]:
     quiet = "" if row.kind in ("user", "assistant") else "dim"
-    body = (Text(f"  {each}", quiet) for each in row.text.expandtabs(4).splitlines())
+    text = row.text.strip() + ("\u2026" if row.cut else "")
+    body = (Text(f"  {each}", quiet) for each in text.expandtabs(4).splitlines())
     return [Text(row.label, _BLOCK_STYLES.get(row.kind, "dim bold")), *body]
 
 

@@ -222,6 +222,4 @@ class Starting:
 
     async def _started(self, verb: str, job: Job, notices: list[str]) -> str:
         await self._on_started(job)
-        less = [f"{each['to']} in place of {each['from']}: {each['reason']}" for each in job.downgrades]
-        held = rows.receipt(job) if job.delivery_reason else None
-        return joined("\n", f"{verb} {job.name} on {job.host}", *notices, *less, held)
+        return joined("\n", f"{verb} {job.name} on {job.host}", *notices, *rows.start_notices(job))

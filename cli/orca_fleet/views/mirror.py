@@ -42,9 +42,13 @@ class Mirror:
         *,
         size: tuple[int, int] | None = None,
         scrollback: bool = False,
+        confirm: Callable[[int], Awaitable[None]] | None = None,
     ) -> None:
-        """With a `size` it takes the keyboard. `show` returns once the output has been taken in."""
-        self._fleet, self._show = fleet, show
+        """With a `size` it takes the keyboard. `show` returns once the output has been taken in.
+
+        `confirm` is told the number of the last keys that have reached the host.
+        """
+        self._fleet, self._show, self._confirm = fleet, show, confirm
         self._open = AttachOpen(
             job=job,
             viewer=os.urandom(8).hex(),
@@ -57,12 +61,12 @@ class Mirror:
         self._state = TerminalState(*size or (80, 24))
         self._outbox: asyncio.Queue[AttachInput] = asyncio.Queue()
 
-    def type(self, keys: bytes) -> None:
+    def type(self, keys: bytes, number: int) -> None:
         if not self._state.typing:
             raise FleetError(Code.NOT_DELIVERED, self._state.trouble or "this terminal only watches")
         if self._outbox.qsize() > _MOST_UNSENT:
             raise FleetError(Code.INPUT_FULL, "the keys before these have not gone out yet")
-        self._outbox.put_nowait(AttachInput(keys=keys))
+        self._outbox.put_nowait(AttachInput(keys=keys, number=number))
 
     async def resize(self, columns: int, rows: int) -> None:
         self._own_size = columns, rows
@@ -102,6 +106,8 @@ class Mirror:
             if frame.HasField("role"):
                 self._open.takeover = False  # a reconnect takes nothing from whoever has come since
                 await self._update_size_and_role(typing=frame.role == ROLE_WRITER)
+            elif frame.received and self._confirm:
+                await self._confirm(frame.received)
             elif data := frame.output or frame.paint.data:
                 await self._show(data)
                 shown += len(data)

@@ -162,9 +162,11 @@ class Overview:
                 self.tasks[name] = rows.task_row(task, running, places[name])
             else:
                 self.tasks.pop(name, None)
+        if change.tasks:  # whether a message takes a reply depends on its task
+            change.messages |= {key for key, each in self._messages.items() if each.source in change.tasks}
         for number in change.messages:
             if message := self._messages.get(number):
-                self.messages[number] = rows.message_row(message)
+                self.messages[number] = rows.message_row(message, self._tasks.get(message.source))
             else:
                 self.messages.pop(number, None)
         return change

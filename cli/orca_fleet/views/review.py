@@ -95,9 +95,10 @@ class Sheet:
 
 def spelled_out(text: str) -> str:
     """With escapes for what cannot be seen, so that a reviewer misses nothing but a CRLF's CR."""
-    return "".join(
-        each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in text.removesuffix("\r")
-    )
+    text = text.removesuffix("\r")
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() or each == "\t" else ascii(each)[1:-1] for each in text)
 
 
 def _without_number(place: Place) -> Place:

@@ -3,18 +3,20 @@
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from orca_fleet.client import outcomes
 from orca_fleet.client.models.conversations import Block
 from orca_fleet.client.models.hosts import Host
-from orca_fleet.client.models.jobs import Job, Question
+from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Message, Task
+from orca_fleet.client.models.pull_requests import PullRequest
 from orca_fleet.client.models.report import Report
 from orca_fleet.render import conversation_text, job_text, pull_request_text, report_text
 from orca_fleet.render.layout import joined
 from orca_fleet.render.short_paths import shortened
+from orca_fleet.views import questions
 from orca_proto.names import printable
 
 # More than any screen shows on one line.
@@ -70,7 +72,7 @@ class JobRow:
     since: datetime | None
     detail: str
     # Only one that can be answered now.
-    question: Question | None
+    question: questions.Asked | None
     takes_prompts: bool
     has_diff: bool
     # Lower comes first.
@@ -85,6 +87,9 @@ class JobRow:
     group: str = ""
     # The id of the job that started it, or whose work it checks.
     parent: str = ""
+    # PLAN.ID, for an attempt at a task.
+    task: str = ""
+    pull_request: PullRequest | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +116,9 @@ class TaskRow:
     # In full: its gate's question, or the reason for its state.
     about: str
     order: tuple[int, int]
+    # Their names.
+    needs: list[str] = field(default_factory=list)
+    has_result: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,10 +159,9 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
             )
         if job.state == "done" and job.delivery == "queued" and job.delivery_reason:
             category, word, detail = "blocked", "prompt waits", job.delivery_reason
-        if asked := job.question:
-            question = replace(
-                asked, text=printable(shortened(job, asked.text)), options=list(map(line, asked.options))
-            )
+        if (asked := job.question) and job.agent:  # a command that reports a question takes no answer
+            text = printable(shortened(job, asked.text))
+            question = questions.as_form(asked, text, list(map(line, asked.options)))
     elif job.verdict == "exited":
         category = "failed" if outcomes.has_failed(job) else "exited"
         if job.recovery == "held":
@@ -204,6 +211,8 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         plan=line(outcomes.plan_of(job)),
         group=line(job.group),
         parent=job.parent or job.check_of or "",
+        task=line(job.task),
+        pull_request=job.pull_request,
     )
 
 
@@ -222,6 +231,12 @@ def _work(job: Job) -> Work:
 def receipt(prompted: Job) -> str:
     why = f": {line(prompted.delivery_reason)}" if prompted.delivery_reason else ""
     return f"The prompt for {prompted.name} is {prompted.delivery}{why}"
+
+
+def start_notices(job: Job) -> list[str]:
+    """Where a job that has just started is not as it was asked to be."""
+    less = [f"{each['to']} in place of {each['from']}: {each['reason']}" for each in job.downgrades]
+    return [*less, receipt(job)] if job.delivery_reason else less
 
 
 def host_row(host: Host) -> HostRow:
@@ -258,6 +273,8 @@ def task_row(task: Task, job: JobRow | None, place: int) -> TaskRow:
         detail=line(about),
         about=printable(about),
         order=(_TASK_RANKS.index(task.state), place),
+        needs=[f"{task.plan}.{need}" for need in task.needs],
+        has_result=bool(task.commit),
     )
 
 
@@ -268,14 +285,16 @@ def plan_row(name: str, tasks: Sequence[TaskRow]) -> PlanRow:
     return PlanRow(name=name, completed=completed, total=len(tasks), detail=detail)
 
 
-def message_row(message: Message) -> MessageRow:
+def message_row(message: Message, task: Task | None) -> MessageRow:
+    """A reply to anything but a question is a prompt, which only an agent that still runs can take."""
+    has_agent = bool(task and task.agent and task.state == "dispatched")
     return MessageRow(
         id=message.id,
         at=message.at,
         type=message.type,
         task=message.source,
         text=printable(message.text),
-        takes_reply=message.type not in _NOT_FROM_A_WORKER and not message.job,
+        takes_reply=message.type == "question" or (has_agent and message.type not in _NOT_FROM_A_WORKER),
         refused=message.refused,
     )
 
@@ -331,6 +350,13 @@ class BlockRow:
     kind: str
     label: str
     text: str
+    # How many characters are left out at its end.
+    cut: int = 0
+    # The same for a tool's call and its result.
+    key: str = ""
+    tool: str = ""
+    # The next block goes on where this one ends.
+    partial: bool = False
 
 
 # Enough of a tool's input or output, or of a thought, to recognise it. `orca-fleet transcript` has the rest.
@@ -344,7 +370,12 @@ def block_row(block: Block) -> BlockRow:
         kind, limit = block.role or "assistant", _TEXT_LIMIT
     else:
         kind, limit = "failed" if block.failed else "aside", _ASIDE_LIMIT
-    text = printable(block.text[:limit]).strip()
-    if len(block.text) > limit:
-        text += "\u2026"
-    return BlockRow(kind=kind, label=line(conversation_text.label(block)), text=text)
+    return BlockRow(
+        kind=kind,
+        label=line(conversation_text.label(block)),
+        text=printable(block.text[:limit]),
+        cut=max(0, len(block.text) - limit),
+        key=line(block.key),
+        tool=line(block.tool) if block.type == "tool_call" else "",
+        partial=block.partial,
+    )

@@ -1,16 +1,18 @@
-"""The calls under way on one page's connection."""
+"""The calls under way on one page's connection. A frame is JSON, which raw bytes may follow on a new line."""
 
 import asyncio
 import contextlib
 import logging
+from collections.abc import Awaitable, Callable
+from typing import Any, get_args
 
 import msgspec
 from websockets.exceptions import ConnectionClosed
 
-from orca_fleet.client.fleet import AsyncFleet
-from orca_fleet.views.mirror import Mirror, TerminalState
-from orca_fleet.web import methods
-from orca_machine.daemon.service import Changes
+from orca_fleet.client.devices import DeviceSession
+from orca_fleet.web.handovers import Handovers
+from orca_fleet.web.methods import METHODS
+from orca_fleet.web.methods.base import Call, Told
 from orca_proto import rpc
 from orca_proto.errors import Code, FleetError
 from orca_proto.names import printable
@@ -19,98 +21,91 @@ log = logging.getLogger(__name__)
 
 # At once, on one connection. The page needs a handful.
 _MOST_CALLS = 32
-# How much of a terminal's output may be on its way to a page, and so ahead of a key's echo.
-_UNSHOWN_BYTES = 128 << 10
+_MESSAGES = {kind.__name__.lower(): kind for kind in get_args(Told)}
+
+
+class _Envelope(msgspec.Struct):
+    id: int
+    method: str
+    request_id: str | None = None
 
 
 def error_fields(error: FleetError) -> dict[str, str]:
     return {"code": str(error.code), "message": printable(error.message), "hint": printable(error.hint)}
 
 
-class _Screen:
-    """A terminal on a page."""
-
-    def __init__(self, fleet: AsyncFleet, call: methods.Terminal, emit: methods.Emit) -> None:
-        self.mirror = Mirror(fleet, call.job, self._show, size=call.size, scrollback=True)
-        self._emit = emit
-        self._unshown = 0
-        self._changes = Changes()
-
-    def shown(self, count: int) -> None:
-        self._unshown -= count
-        self._changes.announce()
-
-    async def _show(self, news: bytes | TerminalState) -> None:
-        if isinstance(news, TerminalState):
-            return await self._emit(news)
-        await self._changes.until(lambda: self._unshown < _UNSHOWN_BYTES)
-        self._unshown += len(news)
-        return await self._emit({"data": news})
+def _decoded(text: bytes, kind: type[Any]) -> Any:
+    try:
+        return msgspec.json.decode(text, type=kind)
+    except msgspec.ValidationError as error:
+        raise FleetError(Code.BAD_INPUT, f"the page's call is malformed: {error}", "Reload it.") from None
 
 
 class Calls:
-    def __init__(self, fleet: AsyncFleet, send: methods.Emit, who: str) -> None:
-        self._fleet, self._send, self._who = fleet, send, who
-        self._running: dict[int, asyncio.Task[None]] = {}
-        self._screens: dict[int, _Screen] = {}
+    def __init__(
+        self, visit: DeviceSession, handovers: Handovers, send: Callable[[object], Awaitable[None]], who: str
+    ) -> None:
+        self._visit, self._handovers, self._send, self._who = visit, handovers, send, who
+        self._running: dict[int, tuple[Call[object], asyncio.Task[None]]] = {}
 
     def close(self) -> None:
-        for task in self._running.values():
+        for _, task in self._running.values():
             task.cancel()
 
     async def take(self, frame: bytes) -> None:
-        envelope = msgspec.json.decode(frame, type=methods.Envelope)
+        text, _, raw = frame.partition(b"\n")
+        envelope = msgspec.json.decode(text, type=_Envelope)
         try:
-            await self._begin(methods.parse(envelope.method, frame))
-        except FleetError as error:
-            await self._fail(envelope.id, envelope.method, error)
+            if envelope.method in ("beat", "cancel", "bytes", *_MESSAGES):
+                await self._pass_on(envelope, text, raw)
+            else:
+                self._begin(envelope, text)
+        except (FleetError, OSError) as error:
+            await self._fail(envelope, rpc.explain(error))
 
-    async def _begin(self, call: methods.Call) -> None:
-        screen = self._screens.get(call.id)
-        match call:
-            case methods.Cancel() if call.id in self._running:
-                self._running[call.id].cancel()
-            case methods.Keys() if screen:
-                # The page has been told, or is about to be, that it only watches.
-                with contextlib.suppress(FleetError):
-                    screen.mirror.type(call.data)
-            case methods.Resize() if screen:
-                await screen.mirror.resize(*call.size)
-            case methods.Shown() if screen:
-                screen.shown(call.count)
-            case methods.Beat() | methods.Cancel() | methods.Keys() | methods.Resize() | methods.Shown():
-                pass
-            case _ if len(self._running) >= _MOST_CALLS or call.id in self._running:
-                raise FleetError(
-                    Code.BAD_INPUT, f"a page has at most {_MOST_CALLS} calls, each with its own id"
-                )
-            case _:
-                task = self._running[call.id] = asyncio.create_task(self._run(call))
-                task.add_done_callback(lambda _: self._running.pop(call.id))
+    async def _pass_on(self, envelope: _Envelope, text: bytes, raw: bytes) -> None:
+        """To the call that has its id, which ends if that fails."""
+        if envelope.id not in self._running:
+            return
+        call, task = self._running[envelope.id]
+        try:
+            if envelope.method == "cancel":
+                task.cancel()
+            elif envelope.method == "bytes" and call.on_bytes:
+                await call.on_bytes(raw)
+            elif envelope.method in _MESSAGES and call.on_message:
+                await call.on_message(_decoded(text, _MESSAGES[envelope.method]))
+        except (FleetError, OSError):
+            task.cancel()
+            raise
 
-    async def _run(self, call: methods.Call) -> None:
-        with contextlib.suppress(ConnectionClosed):
-            try:
-                await self._send({"id": call.id, "result": await self._perform(call)})
-            except ConnectionClosed:
-                raise
-            except Exception as error:
-                await self._fail(call.id, type(call).__name__.lower(), rpc.explain(error))
+    def _begin(self, envelope: _Envelope, text: bytes) -> None:
+        if not (method := METHODS.get(envelope.method)):
+            fault = f"no device may ask for {envelope.method[:40]!r}"
+            raise FleetError(Code.NOT_ALLOWED, fault, "Use the command line.")
+        fields = msgspec.structs.asdict(_decoded(text, method.fields))
+        under_way = sum(not task.cancelling() for _, task in self._running.values())
+        if under_way >= _MOST_CALLS or envelope.id in self._running:
+            raise FleetError(Code.BAD_INPUT, f"a page has at most {_MOST_CALLS} calls, each with its own id")
 
-    async def _fail(self, call_id: int, method: str, error: FleetError) -> None:
-        if error.code == Code.NOT_ALLOWED:
-            log.warning("refused %s the call %a: %s", self._who, method[:40], error)
-        await self._send({"id": call_id, "error": error_fields(error)})
-
-    async def _perform(self, call: methods.Call) -> object:
         async def emit(item: object) -> None:
-            await self._send({"id": call.id, "item": item})
+            await self._send({"id": envelope.id, "item": item})
 
-        if not isinstance(call, methods.Terminal):
-            return await call.run(self._fleet, emit)
-        screen = self._screens[call.id] = _Screen(self._fleet, call, emit)
-        try:
-            await screen.mirror.run()
-        finally:
-            del self._screens[call.id]
-        return None
+        async def run() -> None:
+            with contextlib.suppress(ConnectionClosed):
+                try:
+                    await self._send({"id": envelope.id, "result": await method.function(call, **fields)})
+                except ConnectionClosed:
+                    raise
+                except Exception as error:
+                    await self._fail(envelope, rpc.explain(error))
+
+        call = Call(self._visit.fleet, self._visit.device, self._handovers, envelope.request_id, emit)
+        task = asyncio.create_task(run())
+        self._running[envelope.id] = call, task
+        task.add_done_callback(lambda _: self._running.pop(envelope.id))
+
+    async def _fail(self, envelope: _Envelope, error: FleetError) -> None:
+        if error.code == Code.NOT_ALLOWED:
+            log.warning("refused %s the call %a: %s", self._who, envelope.method[:40], error)
+        await self._send({"id": envelope.id, "error": error_fields(error)})

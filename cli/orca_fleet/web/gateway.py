@@ -2,66 +2,40 @@
 
 import asyncio
 import contextlib
-import gzip
-import hashlib
 import logging
 import os
 import ssl
 import time
 from collections.abc import AsyncIterator
 from http import HTTPStatus
-from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 from websockets.asyncio.server import ServerConnection, serve
-from websockets.datastructures import Headers
 from websockets.http11 import Request, Response
 
 from orca_fleet.client.devices import Devices
 from orca_fleet.client.fleet import AsyncFleet
 from orca_fleet.web import addresses, session
+from orca_fleet.web.handovers import Handovers
+from orca_fleet.web.page_files import PageFiles, header
 from orca_fleet.web.rate_limit import RateLimit
 from orca_proto.errors import Code, FleetError
+from orca_proto.v1.watching_pb2 import GatewaySettings
 
 log = logging.getLogger(__name__)
 
-_PAGE = Path(__file__).with_name("page")
-_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml"}
-# Only our own scripts run, and none of them can turn text into markup. xterm.js makes style elements.
-_POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self'; "
-    "connect-src 'self' {socket}; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-    "require-trusted-types-for 'script'"
-)
 # A peer that does not answer our closing frame is cut after this.
 _CLOSE_SECONDS = 1.0
 
 
-class _File(NamedTuple):
-    plain: bytes
-    packed: bytes
-    type: str
-    tag: str
+class Listening(NamedTuple):
+    # The page's address.
+    url: str
+    port: int
 
 
-def _files() -> dict[str, _File]:
-    """Only these are ever served, so no request's path reaches the disk."""
-    files = {}
-    for path in (each for each in _PAGE.rglob("*") if each.is_file()):
-        body, kind = path.read_bytes(), _TYPES.get(path.suffix, "text/plain")
-        tag = f'W/"{hashlib.sha256(body).hexdigest()[:16]}"'
-        files[f"/{path.relative_to(_PAGE)}"] = _File(
-            body, gzip.compress(body, 6), f"{kind}; charset=utf-8", tag
-        )
-    return files | {"/": files["/index.html"]}
-
-
-def _header(request: Request, name: str) -> str:
-    return ", ".join(request.headers.get_all(name))
-
-
-def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
+def _tls_context(settings: GatewaySettings) -> ssl.SSLContext:
+    certificate, key = os.fsdecode(settings.tls_certificate), os.fsdecode(settings.tls_key) or None
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     try:
         context.load_cert_chain(certificate, key, password="")
@@ -74,58 +48,47 @@ def tls_context(certificate: Path, key: Path | None) -> ssl.SSLContext:
 
 class _Gateway:
     def __init__(self, fleet: AsyncFleet) -> None:
-        self.url = ""
         self.rate_limit = RateLimit()
         self._devices = Devices(fleet.connection)
-        self._files = _files()
+
+    def publish(self, url: str) -> None:
+        """Comes before the first connection. The address may have a port that was only just chosen."""
+        self._url, self._files = url, PageFiles(url)
+        self._shared = session.Shared(self._devices, Handovers(), self._files.build)
 
     def answer(self, connection: ServerConnection, request: Request) -> Response | None:
         """None lets a WebSocket open."""
-        if not _header(request, "Upgrade"):
-            return self._file(request) or connection.respond(HTTPStatus.NOT_FOUND, "There is no such file.\n")
-        address, origin = connection.remote_address[0], _header(request, "Origin")
+        if not header(request, "Upgrade"):
+            found = self._files.answer(request) or self._handover(request)
+            return found or connection.respond(HTTPStatus.NOT_FOUND, "There is no such file.\n")
+        address, origin = connection.remote_address[0], header(request, "Origin")
         if not self.rate_limit.may_try(address, time.monotonic()):
             return connection.respond(HTTPStatus.TOO_MANY_REQUESTS, "Wait a little.\n")
-        if not addresses.origin_allowed(origin, _header(request, "Host"), self.url):
+        if not addresses.origin_allowed(origin, header(request, "Host"), self._url):
             log.warning("refused %s: the origin %a is not ours; --url names another", address, origin[:200])
             return connection.respond(HTTPStatus.FORBIDDEN, "This is not the gateway's own page.\n")
         return None
 
     async def converse(self, connection: ServerConnection) -> None:
-        await session.run(connection, self._devices, lambda: self.rate_limit.authenticated(connection))
+        await session.run(connection, self._shared, lambda: self.rate_limit.authenticated(connection))
 
-    def _file(self, request: Request) -> Response | None:
-        path, published = request.path.partition("?")[0], urlsplit(self.url)
-        # A proxy may or may not take its own prefix off.
-        if not (file := self._files.get(path) or self._files.get("/" + path.removeprefix(published.path))):
+    def _handover(self, request: Request) -> Response | None:
+        folder, _, name = self._files.name_in(request).partition("/")
+        if folder != "handover" or not (box := self._shared.handovers.take(name, time.monotonic())):
             return None
-        socket = f"ws{published.scheme.removeprefix('http')}://{published.netloc}"
-        headers = Headers(
-            {
-                "Content-Type": file.type,
-                "Content-Security-Policy": _POLICY.format(socket="" if "[" in socket else socket),
-                "X-Content-Type-Options": "nosniff",
-                "Referrer-Policy": "no-referrer",
-                "Cache-Control": "no-cache",
-                "ETag": file.tag,
-                "Vary": "Accept-Encoding",
-                "Connection": "close",
-            }
+        return self._files.response(
+            HTTPStatus.OK, "application/octet-stream", {"Cache-Control": "no-store"}, box
         )
-        if _header(request, "If-None-Match") == file.tag:
-            return Response(HTTPStatus.NOT_MODIFIED, HTTPStatus.NOT_MODIFIED.phrase, headers)
-        body = file.plain
-        if "gzip" in _header(request, "Accept-Encoding"):
-            body, headers["Content-Encoding"] = file.packed, "gzip"
-        headers["Content-Length"] = str(len(body))
-        return Response(HTTPStatus.OK, HTTPStatus.OK.phrase, headers, body)
 
 
 @contextlib.asynccontextmanager
-async def serving(
-    fleet: AsyncFleet, host: str, port: int, *, url: str | None, tls: ssl.SSLContext | None
-) -> AsyncIterator[str]:
-    """Gives the page's address."""
+async def serving(fleet: AsyncFleet, settings: GatewaySettings) -> AsyncIterator[Listening]:
+    host, port, tls = (
+        settings.host,
+        settings.port,
+        _tls_context(settings) if settings.tls_certificate else None,
+    )
+
     gateway = _Gateway(fleet)
 
     class Counted(ServerConnection):
@@ -163,6 +126,6 @@ async def serving(
         ) from None
     async with server:
         bound = next(iter(server.sockets)).getsockname()[1]
-        gateway.url = url or addresses.own_url(host, bound, tls=tls is not None)
-        await Devices(fleet.connection).announce(gateway.url)
-        yield gateway.url
+        url = settings.url or addresses.own_url(host, bound, tls=tls is not None)
+        gateway.publish(url)
+        yield Listening(url, bound)

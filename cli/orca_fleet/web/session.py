@@ -13,6 +13,7 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import msgspec
 from nacl.exceptions import CryptoError
@@ -21,10 +22,12 @@ from websockets.asyncio.server import ServerConnection
 from websockets.exceptions import ConnectionClosed
 from websockets.frames import CloseCode
 
-from orca_fleet.client.devices import Devices, DeviceSession
+from orca_fleet.client.devices import Device, Devices, DeviceSession, Repository
 from orca_fleet.web.calls import Calls, error_fields
+from orca_fleet.web.handovers import Handovers
 from orca_fleet.web.sealing import GATEWAY, Seal
 from orca_machine.daemon import service
+from orca_proto import attachments
 from orca_proto.errors import Code, FleetError
 from orca_proto.prompts import PROMPT_LIMIT
 from orca_proto.v1.watching_pb2 import ConnectionKeys
@@ -45,15 +48,41 @@ class _Credentials(msgspec.Struct):
     name: str = ""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Welcome:
+    welcome: Device
+    # Why its pairing link was not taken, if it came in without needing one.
+    notice: str
+    now: float
+    # Of the page's files. An open page that has another loads itself again.
+    build: str
+    repositories: list[Repository]
+    removes_accounts: bool
+    # The limits of attached files.
+    file_bytes: int = attachments.SIZE_LIMIT
+    most_files: int = attachments.MOST_FILES
+
+
+@dataclass(frozen=True)
+class Shared:
+    """What all of a gateway's sessions use."""
+
+    devices: Devices
+    handovers: Handovers
+    build: str
+
+
 class _Session:
-    def __init__(self, socket: ServerConnection) -> None:
+    def __init__(self, socket: ServerConnection, shared: Shared) -> None:
+        self._shared = shared
         self.who = str(socket.remote_address[0])
         self._socket = socket
         self._seal: Seal | None = None
         self._sending = asyncio.Lock()
         self._missed = 0
 
-    async def serve(self, devices: Devices, on_authenticated: Callable[[], None]) -> None:
+    async def serve(self, on_authenticated: Callable[[], None]) -> None:
+        devices = self._shared.devices
         async with contextlib.AsyncExitStack() as stack:
             async with asyncio.timeout(HANDSHAKE_SECONDS):
                 visit = await stack.enter_async_context(devices.admitted(await self._handshake(devices)))
@@ -62,7 +91,15 @@ class _Session:
             self.who = f"{visit.device.id} ({visit.device.name}) at {self.who}"
             log.info("%s is connected as %s", self.who, visit.device.scope)
             stack.callback(log.info, "%s has gone", self.who)
-            await self.send({"welcome": visit.device, "notice": visit.notice, "now": time.time()})
+            welcome = Welcome(
+                welcome=visit.device,
+                notice=visit.notice,
+                now=time.time(),
+                build=self._shared.build,
+                repositories=visit.repositories,
+                removes_accounts=visit.removes_accounts,
+            )
+            await self.send(welcome)
             await service.race(visit.end(), self._listen(visit), self._beat())
 
     async def send(self, message: object) -> None:
@@ -85,7 +122,7 @@ class _Session:
         return self._seal.open(await self._socket.recv(decode=False))
 
     async def _listen(self, visit: DeviceSession) -> None:
-        with contextlib.closing(Calls(visit.fleet, self.send, self.who)) as calls:
+        with contextlib.closing(Calls(visit, self._shared.handovers, self.send, self.who)) as calls:
             while True:
                 frame = await self._receive()
                 self._missed = 0
@@ -100,10 +137,10 @@ class _Session:
             await asyncio.wait_for(self.send({"beat": True}), _MISSED_BEATS * BEAT_SECONDS)
 
 
-async def run(socket: ServerConnection, devices: Devices, on_authenticated: Callable[[], None]) -> None:
-    session = _Session(socket)
+async def run(socket: ServerConnection, shared: Shared, on_authenticated: Callable[[], None]) -> None:
+    session = _Session(socket, shared)
     try:
-        await session.serve(devices, on_authenticated)
+        await session.serve(on_authenticated)
     except ConnectionClosed as closed:
         if closed.sent and closed.sent.code == CloseCode.MESSAGE_TOO_BIG:
             log.warning("refused %s: a frame is too large", session.who)

@@ -1,7 +1,7 @@
 """The controller's Results and Objects services. They only translate."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from orca_controller.pull_requests.control import PullRequestControl
 from orca_controller.replicas.catalog import Catalog
 from orca_controller.repos import worktree_finder
 from orca_controller.repos.repositories import Repositories
-from orca_machine.git import packs
+from orca_machine.git import changed_files, packs
 from orca_machine.git.packs import Flow
 from orca_machine.git.run import Git
 from orca_machine.git.transfer import ObjectsServicer, Say
@@ -23,7 +23,7 @@ from orca_proto.v1 import code_pb2 as api
 from orca_proto.v1.controller_pb2 import Listing
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.run_pb2 import RunRequest
-from orca_proto.v1.workspace_pb2 import Project
+from orca_proto.v1.workspace_pb2 import NewWorktree, Project
 
 
 def objects_servicer(repositories: Repositories) -> ObjectsServicer:
@@ -48,9 +48,16 @@ class ResultsServicer(Servicer):
     plan_results: PlanResults
     comparer: Comparer
     pull_requests: PullRequestControl
+    # Is told of the code that each job has been started from.
+    on_start: Callable[[NewWorktree], Awaitable[None]]
 
     async def Start(self, request: RunRequest, context: Context) -> None:
-        await self._report(context, partial(self.pull_requests.start_job, request))
+        async def start(say: Say) -> Listing:
+            listing = await self.pull_requests.start_job(request, say)
+            await self.on_start(request.intent.new_worktree)
+            return listing
+
+        await self._report(context, start)
 
     async def ReadClone(self, request: api.CloneRequest, context: Context) -> api.Clone:
         session = await self.catalog.hosts.reach(request.host)
@@ -89,6 +96,15 @@ class ResultsServicer(Servicer):
         else:
             async for part in self.comparer.diff(request):
                 await context.write(part)
+
+    async def ListChanges(self, request: api.DiffRequest, context: Context) -> api.ChangeListing:
+        return await self.comparer.list_changes(request)
+
+    async def ReadChange(self, request: api.ChangeRequest, context: Context) -> None:
+        bare = self.repositories.bare(Project(id=request.blobs.project))
+        async with contextlib.aclosing(changed_files.hunks(bare, request)) as parts:
+            async for data in parts:
+                await context.write(api.DiffPart(patch=data))
 
     async def Collect(self, request: api.WorktreeRef, context: Context) -> None:
         result = await with_progress(context, partial(self.comparer.collect, request))

@@ -13,17 +13,14 @@ import logging
 import os
 import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from pathlib import Path
 
-from google.protobuf.message import Message
 from nacl.exceptions import CryptoError
 from nacl.public import Box, PrivateKey, PublicKey
 
-from orca_controller.auth import scopes
-from orca_controller.auth.proxy import CallGuard, GuardedProxy
+from orca_controller.launching import grants
+from orca_controller.launching.branches import project_of
 from orca_controller.replicas.events import Events
 from orca_controller.store import tables
 from orca_controller.store.requests import Placement, Requests, conflict
@@ -33,9 +30,10 @@ from orca_proto import rpc
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.names import NAME_LIMIT, printable
 from orca_proto.request_ids import REMEMBERED_SECONDS
+from orca_proto.v1.launching_pb2 import LaunchGrant
 from orca_proto.v1.model_pb2 import Empty
 from orca_proto.v1.watching_pb2 import (
-    SCOPE_OPERATOR,
+    SCOPE_LAUNCHER,
     SCOPE_VIEWER,
     ConnectionKeys,
     DeviceRecord,
@@ -44,6 +42,7 @@ from orca_proto.v1.watching_pb2 import (
     Invitation,
     PairRequest,
 )
+from orca_proto.v1.workspace_pb2 import NewWorktree
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +50,7 @@ _TOKEN_BYTES = 16
 # A link is a key to the fleet until it is used, and may lie in a terminal's scrollback.
 _LONGEST_INVITATION = 86400
 _PAIR_AGAIN = "`orca-fleet pair` makes a new link."
+_ENDED = (DeviceView.DEVICE_EXPIRED, DeviceView.DEVICE_REVOKED)
 _UNUSABLE_LINK = {
     DeviceView.DEVICE_EXPIRED: "this pairing link has expired",
     DeviceView.DEVICE_PAIRED: "this pairing link has already been used",
@@ -88,12 +88,17 @@ class DeviceRegistry:
         self._requests = requests
         self._records: dict[str, DeviceRecord] = {}
         self._key = PrivateKey.generate()
-        self._gateway = ""
+        # The address of the last gateway.
+        self.gateway = ""
+
+    @property
+    def public_key(self) -> bytes:
+        return bytes(self._key.public_key)
 
     async def load(self) -> None:
         store = self._store
         if rows := await store.read(tables.pairing.select()):
-            self._key, self._gateway = PrivateKey(rows[0].secret), rows[0].gateway
+            self._key, self.gateway = PrivateKey(rows[0].secret), rows[0].gateway
         for row in await store.read(tables.devices.select()):
             record = DeviceRecord.FromString(row.record)
             ended = record.view.revoked_at or (0 if record.key else record.view.expires_at)
@@ -101,6 +106,9 @@ class DeviceRegistry:
                 store.write_soon(tables.devices.delete().where(tables.devices.c.id == row.id))
             else:
                 self._records[row.id] = record
+                if record.HasField("grant") and standing(record.view, time.time()) in _ENDED:
+                    self._drop_grant(record)
+                    await self._save(record)
 
     def views(self) -> list[DeviceView]:
         return sorted(
@@ -111,13 +119,35 @@ class DeviceRegistry:
         connections = sum(each is device for each in self.tickets.values())
         view = DeviceView(standing=standing(device, time.time()), connections=connections)
         view.MergeFrom(device)
+        grant = self.grant(device.id)
+        view.repositories.extend(map(grants.view, grant.repositories))
+        view.hosts.extend(grant.hosts)
         return view
 
+    def grant(self, device_id: str) -> LaunchGrant:
+        """It is empty for any device but a launcher."""
+        return self._records.get(device_id, DeviceRecord()).grant
+
+    async def note_branch(self, code: NewWorktree) -> bool:
+        """Takes in the branch that the owner has started a job from. Returns whether a launcher has it."""
+        found = [
+            (record, source)
+            for record in self._records.values()
+            for source in record.grant.repositories
+            if project_of(source).id == code.project.id and code.base_branch and not code.head
+        ]
+        if changed := [each for each in found if each[1].branches.get(code.base_branch) != code.commit]:
+            for _, source in changed:
+                source.branches[code.base_branch] = code.commit
+            await self._save(*(record for record, _ in changed))
+        return bool(changed)
+
     async def set_gateway(self, gateway: str) -> None:
-        self._gateway = gateway
+        self.gateway = gateway
         await self._save()
 
-    async def invite(self, request: PairRequest) -> Invitation:
+    async def invite(self, request: PairRequest, hosts: Sequence[str]) -> Invitation:
+        """`hosts` are those of a launcher."""
         if not 0 < request.seconds <= _LONGEST_INVITATION:
             raise FleetError(
                 Code.BAD_INPUT, "a pairing link lasts some time, and at most a day", "Change --expires."
@@ -129,9 +159,12 @@ class DeviceRegistry:
             view = DeviceView(
                 id=device_id, name=name, scope=request.scope, invited_at=now, expires_at=now + request.seconds
             )
-            record = self._records.setdefault(
-                device_id, DeviceRecord(view=view, token=os.urandom(_TOKEN_BYTES))
-            )
+            view.removes_accounts = request.scope != SCOPE_VIEWER
+            new = DeviceRecord(view=view, token=os.urandom(_TOKEN_BYTES))
+            if request.scope == SCOPE_LAUNCHER:
+                new.grant.CopyFrom(request.grant)
+                new.grant.hosts[:] = hosts
+            record = self._records.setdefault(device_id, new)
             if record.digest not in ("", rpc.digest(request)):  # up to version 0.2, only the record had it
                 raise conflict(request.request_id)
             await self._save(record)
@@ -140,12 +173,7 @@ class DeviceRegistry:
         await self._requests.once(request.request_id, request, Empty, create)
         if not (record := self._records.get(device_id)):
             raise FleetError(Code.NOT_FOUND, "the link that this request made has gone", "Use a new id.")
-        return Invitation(
-            device=self.view(record.view),
-            token=record.token,
-            controller_key=bytes(self._key.public_key),
-            gateway=self._gateway,
-        )
+        return Invitation(device=self.view(record.view), token=record.token, controller_key=self.public_key)
 
     async def revoke(self, text: str) -> DeviceView:
         record = self._find(text)
@@ -212,8 +240,15 @@ class DeviceRegistry:
     def _mark_revoked(self, record: DeviceRecord, why: str) -> None:
         if not record.view.revoked_at:
             record.view.revoked_at = time.time()
+            self._drop_grant(record)
             self._log_event("revoked", record.view, why)
             self.changes.announce()
+
+    def _drop_grant(self, record: DeviceRecord) -> None:
+        """It has the files and variables of orca-fleet.toml, which may be secrets."""
+        if record.HasField("grant"):
+            record.ClearField("grant")
+            self._store.erase_removed()
 
     def _log_event(self, kind: str, device: DeviceView, more: str) -> None:
         detail = f"{device.id} ({device.name or 'unnamed'}){more}"
@@ -226,7 +261,7 @@ class DeviceRegistry:
             for each in self._records.values()
             if text and (each.view.id.startswith(text) or each.view.name == text)
         ]
-        found = [each for each in found if not each.view.revoked_at] or found[:1]
+        found = [each for each in found if standing(each.view, time.time()) not in _ENDED] or found[-1:]
         if len(found) > 1:
             which = ", ".join(each.view.id for each in found[:5])
             raise FleetError(
@@ -244,7 +279,7 @@ class DeviceRegistry:
 
     async def _save(self, *records: DeviceRecord) -> None:
         """Also saves the key, so that it is on disk before anybody relies on it."""
-        statements = upsert(tables.pairing, id=1, secret=bytes(self._key), gateway=self._gateway)
+        statements = upsert(tables.pairing, id=1, secret=bytes(self._key), gateway=self.gateway)
         for record in records:
             statements += upsert(tables.devices, id=record.view.id, record=record.SerializeToString())
         await self._store.write(*statements)
@@ -261,46 +296,3 @@ def _refusing_bad_keys() -> Iterator[None]:
         yield
     except CryptoError:
         raise _refusal("its keys or its proof are not sound") from None
-
-
-def _disconnected() -> FleetError:
-    return FleetError(Code.UNREACHABLE, "this device's connection has ended")
-
-
-class _DeviceGuard(CallGuard):
-    def __init__(self, registry: DeviceRegistry, path: str) -> None:
-        ticket, _, name = path.partition("/orca.v1.")
-        if ticket not in registry.tickets:
-            raise _disconnected()
-        self._registry, self._ticket, self.name = registry, ticket, name
-        self._device = registry.tickets[ticket]
-        if not scopes.has_call(self._device.scope, name):
-            raise self._refusal()
-
-    async def check(self, request: Message, *, first: bool) -> None:
-        if self._device.revoked_at:
-            raise revoked()
-        if not scopes.allows(self._device.scope, self.name, request):
-            raise self._refusal()
-
-    def filter(self, answer: Message) -> bool:
-        return not self._device.revoked_at
-
-    async def raise_when_revoked(self) -> None:
-        registry = self._registry
-        await registry.changes.until(lambda: self._device.revoked_at or self._ticket not in registry.tickets)
-        raise revoked() if self._device.revoked_at else _disconnected()
-
-    def _refusal(self) -> FleetError:
-        device, scope = self._device, scope_name(self._device)
-        cause = f"{self.name} is outside the scope {scope}"
-        log.warning("refused the device %s (%s): %s", device.id, device.name, cause)
-        hint = "Use the command line."
-        if device.scope == SCOPE_VIEWER and scopes.has_call(SCOPE_OPERATOR, self.name):
-            hint = "`orca-fleet pair --scope operator` makes a link that allows more."
-        return FleetError(Code.NOT_ALLOWED, f"this device is paired as {scope}, and may not do that", hint)
-
-
-def device_proxy(registry: DeviceRegistry, socket: Path) -> GuardedProxy:
-    """Takes the calls whose path starts with a connection's ticket. `socket` is the controller's own."""
-    return GuardedProxy(rpc.channel(socket), "/device.", partial(_DeviceGuard, registry))

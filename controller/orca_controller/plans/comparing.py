@@ -1,5 +1,6 @@
 """Diffs that the controller makes itself: of a plan's result, between two jobs, and since a review."""
 
+import asyncio
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from orca_controller.hosts.hosts import Hosts
 from orca_controller.plans.results import PlanResults
 from orca_controller.repos.repositories import Repositories, result_refs
-from orca_machine.git import diffs, merges, packs, staging, work_trees
+from orca_machine.git import changed_files, diffs, merges, packs, staging, work_trees
 from orca_machine.git.diffs import Compared
 from orca_machine.git.run import NO_HOOKS, Git
 from orca_machine.git.transfer import Say
@@ -34,22 +35,35 @@ class Comparer:
         return await self.plan_results.collect(worktree.id)
 
     async def diff(self, request: api.DiffRequest) -> AsyncIterator[api.DiffPart]:
-        """A task's diff is from the plan's base, so the work of its needs is in it."""
-        result = await self.collect(request.worktree)
-        if request.HasField("other"):
-            compared = self._between(result, await self.collect(request.other))
-        else:
-            parts = _parts(result).values()
-            starts = [await self._start(request, each) for each in parts]
-            compared = [
-                self._compared(each, start or each.base) for each, start in zip(parts, starts, strict=True)
-            ]
-            if request.HasField("since"):
-                yield api.DiffPart(
-                    result=result, since_review=request.since == api.START_REVIEW and any(starts)
-                )
+        result, compared, is_since_review = await self._compare(request)
+        if request.HasField("since"):
+            yield api.DiffPart(result=result, since_review=is_since_review)
         async for part in diffs.diff(compared, patch=request.patch, paths=request.paths, flow=packs.Flow()):
             yield part
+
+    async def list_changes(self, request: api.DiffRequest) -> api.ChangeListing:
+        result, compared, _ = await self._compare(request)
+        listing, reviewed = await asyncio.gather(
+            changed_files.listing(compared), self._git(result).commit_of(self._review_ref(request.worktree))
+        )
+        if not request.HasField("other"):
+            listing.MergeFrom(api.ChangeListing(result=result, has_review=bool(reviewed)))
+        return listing
+
+    async def _compare(self, request: api.DiffRequest) -> tuple[Result, list[Compared], bool]:
+        """The work, what to compare in each of its repositories, and whether that is since a review.
+
+        A task's diff is from the plan's base, so the work of its needs is in it.
+        """
+        result = await self.collect(request.worktree)
+        if request.HasField("other"):
+            return result, self._between(result, await self.collect(request.other)), False
+        parts = _parts(result).values()
+        starts = [await self._start(request, each) for each in parts]
+        compared = [
+            self._compared(each, start or each.base) for each, start in zip(parts, starts, strict=True)
+        ]
+        return result, compared, request.since == api.START_REVIEW and any(starts)
 
     async def mark_reviewed(self, mark: api.ReviewMark) -> None:
         ref = self._review_ref(mark.worktree)
@@ -104,7 +118,7 @@ class Comparer:
 
     def _compared(self, result: Result, start: str) -> Compared:
         prefix = os.fsdecode(result.path + b"/") if result.path else ""
-        return Compared(self._git(result), start, result.commit, prefix)
+        return Compared(self._git(result), start, result.commit, prefix, result.project.id)
 
     def _git(self, result: Result) -> Git:
         return self.repositories.bare(result.project).using(NO_HOOKS)

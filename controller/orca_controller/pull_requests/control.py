@@ -37,7 +37,7 @@ class PullRequestControl:
         wanted = copy.deepcopy(request.publication)
         request.ClearField("publication")
         if wanted.pull_request.following:
-            await self._check_can_follow(wanted)
+            await self.check_logins(wanted)
 
         async def start() -> Listing:
             listing = await self.starter.start(request, say)
@@ -89,7 +89,7 @@ class PullRequestControl:
                     self.publications.tasks(given)
                 ):
                     raise FleetError(Code.BAD_INPUT, f"{given.name} has no agent", "Leave --follow out.")
-                await self._check_can_follow(given)
+                await self.check_logins(given)
             except FleetError as error:
                 refusal = FleetError(
                     error.code, f"{wanted.url} is open, and not followed: {error}", error.hint
@@ -143,7 +143,8 @@ class PullRequestControl:
                 receipt.commits.extend(works)
                 receipt.merged.extend(works)
 
-    async def _check_can_follow(self, given: Publication) -> None:
+    async def check_logins(self, given: Publication) -> None:
+        """Raises unless the controller's own logins can use the forge, and push."""
         await packs.ensure(self.forges.repositories.bare(given.project), given.project)
         self.forges.forget(given.route)
         try:

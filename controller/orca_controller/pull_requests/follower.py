@@ -134,7 +134,7 @@ class Follower:
         publication, following = watch.publication, watch.publication.following
         view, before = publication.pull_request, pushed_commit(publication)
         try:
-            if conflict := await self._push(publication, job):
+            if conflict := await self.push(publication, job):
                 return await self._begin(publication, job, standing, conflict)
         except FleetError as error:
             if _is_passing(error) or error.code == Code.AUTH_FAILED:
@@ -153,7 +153,7 @@ class Follower:
         following.pushed_turn = standing.turn
         return ""
 
-    async def _push(self, publication: Publication, job: JobEntry) -> Round | None:
+    async def push(self, publication: Publication, job: JobEntry, *, verify: bool = True) -> Round | None:
         """Returns a round to begin, if someone else's commits conflict with the job's work."""
         route, issues = publication.route, publication.issues
         # A later prompt tells of a follow-up, and not of the work.
@@ -163,7 +163,7 @@ class Follower:
         )
         for _ in range(pushing.TRIES):
             try:
-                if await self.publisher.push(publication, job, subject):
+                if await self.publisher.push(publication, job, subject, verify=verify):
                     self.publications.teller.did(publication, "pushed", pushed_commit(publication), job)
                 return None
             except Behind as behind:

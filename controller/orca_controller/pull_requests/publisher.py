@@ -15,7 +15,7 @@ from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.repos.repositories import Repositories, result_refs
 from orca_machine.files.scratch import scratch_folder
 from orca_machine.forges import opening
-from orca_machine.forges.base import Pull
+from orca_machine.forges.base import Proposal, Pull
 from orca_machine.git import pushing, staging, work_trees
 from orca_machine.git.pushing import Pusher
 from orca_machine.git.run import Git, some
@@ -50,7 +50,7 @@ class _Unattended(Rules):
 
     def __init__(self, git: Git, rules: PushRules, options: Options, result: Result) -> None:
         super().__init__(git, {"commit.gpgsign": str(rules.signs)}, result, options, _NoHooks())
-        self._hook_names = list(rules.hooks)
+        self._hook_names = list(rules.hooks) if options.verify else []
         self._lacking = Filters(git, {f"filter.{name}.clean": "" for name in rules.filters}, result.filters)
 
     async def apply(self, commits: Sequence[LoggedCommit], tip: str) -> str:
@@ -90,7 +90,7 @@ class Publisher:
     forges: Forges
     repositories: Repositories
 
-    async def push(self, publication: Publication, job: JobEntry, subject: str) -> bool:
+    async def push(self, publication: Publication, job: JobEntry, subject: str, *, verify: bool) -> bool:
         """Returns whether the branch has changed. Raises Behind. `subject` stands in for a summary."""
         turns = job.record.status.turns
         name, route, remotes = publication.name, publication.route, await self.forges.remotes(publication)
@@ -107,7 +107,10 @@ class Publisher:
             route.branch = await pushing.free_name(remotes.head, route.branch, publication.id)
         own = copy.deepcopy(branch_of(publication) or RemoteBranch(remote=route.remote, name=route.branch))
         options = Options(
-            name, lambda _: None, summaries={name: telling(summary_of(publication, job), subject)}
+            name,
+            lambda _: None,
+            verify=verify,
+            summaries={name: telling(summary_of(publication, job), subject)},
         )
 
         async def save() -> None:
@@ -149,7 +152,8 @@ class Publisher:
         await remotes.base.fetch(base, commit)
         return commit
 
-    async def open(self, publication: Publication, job: JobEntry) -> None:
+    async def open(self, publication: Publication, job: JobEntry, given: Proposal | None = None) -> None:
+        """What is `given` takes the place of the usual title or body."""
         route, view, remotes = (
             publication.route,
             publication.pull_request,
@@ -162,5 +166,7 @@ class Publisher:
             remotes.git, route, commit, base_commit, telling(summary, ""), publication.issues
         )
         forge = await self.forges.forge(publication)
-        number = await opening.open_once(forge, route, proposal, draft=view.draft)
+        number = await opening.open_once(
+            forge, route, proposal.overridden(given or Proposal()), draft=view.draft
+        )
         view.MergeFrom((await opening.look_at(forge, Pull(route.repository.name, number))).view)

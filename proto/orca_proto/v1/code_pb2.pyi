@@ -605,6 +605,152 @@ class DiffPart(_message.Message):
 Global___DiffPart: _TypeAlias = DiffPart  # noqa: Y015
 
 @_typing.final
+class BlobPair(_message.Message):
+    """Two versions of one file in the controller's repository. An id is empty where there is no such file."""
+
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PROJECT_FIELD_NUMBER: _builtins.int
+    BEFORE_FIELD_NUMBER: _builtins.int
+    AFTER_FIELD_NUMBER: _builtins.int
+    project: _builtins.str
+    before: _builtins.str
+    after: _builtins.str
+    def __init__(
+        self,
+        *,
+        project: _builtins.str = ...,
+        before: _builtins.str = ...,
+        after: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["after", b"after", "before", b"before", "project", b"project"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___BlobPair: _TypeAlias = BlobPair  # noqa: Y015
+
+@_typing.final
+class ChangedFile(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    PATH_FIELD_NUMBER: _builtins.int
+    OLD_PATH_FIELD_NUMBER: _builtins.int
+    ADDED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    OLD_MODE_FIELD_NUMBER: _builtins.int
+    NEW_MODE_FIELD_NUMBER: _builtins.int
+    BLOBS_FIELD_NUMBER: _builtins.int
+    GENERATED_FIELD_NUMBER: _builtins.int
+    path: _builtins.str
+    old_path: _builtins.str
+    """Set for a rename."""
+    added: _builtins.int
+    """Both absent for a binary file."""
+    removed: _builtins.int
+    old_mode: _builtins.str
+    """As git writes them, such as "100644". Empty where there is no such file."""
+    new_mode: _builtins.str
+    generated: _builtins.bool
+    """A tool wrote it, as far as its name or the base's attributes tell."""
+    @_builtins.property
+    def blobs(self) -> Global___BlobPair:
+        """For a submodule, these are its commits."""
+
+    def __init__(
+        self,
+        *,
+        path: _builtins.str = ...,
+        old_path: _builtins.str = ...,
+        added: _builtins.int | None = ...,
+        removed: _builtins.int | None = ...,
+        old_mode: _builtins.str = ...,
+        new_mode: _builtins.str = ...,
+        blobs: Global___BlobPair | None = ...,
+        generated: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["_added", b"_added", "_removed", b"_removed", "added", b"added", "blobs", b"blobs", "removed", b"removed"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["_added", b"_added", "_removed", b"_removed", "added", b"added", "blobs", b"blobs", "generated", b"generated", "new_mode", b"new_mode", "old_mode", b"old_mode", "old_path", b"old_path", "path", b"path", "removed", b"removed"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    _WhichOneofReturnType__added: _TypeAlias = _typing.Literal["added"]  # noqa: Y015
+    _WhichOneofArgType__added: _TypeAlias = _typing.Literal["_added", b"_added"]  # noqa: Y015
+    _WhichOneofReturnType__removed: _TypeAlias = _typing.Literal["removed"]  # noqa: Y015
+    _WhichOneofArgType__removed: _TypeAlias = _typing.Literal["_removed", b"_removed"]  # noqa: Y015
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__added) -> _WhichOneofReturnType__added | None: ...
+    @_typing.overload
+    def WhichOneof(self, oneof_group: _WhichOneofArgType__removed) -> _WhichOneofReturnType__removed | None: ...
+
+Global___ChangedFile: _TypeAlias = ChangedFile  # noqa: Y015
+
+@_typing.final
+class ChangeListing(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FILES_FIELD_NUMBER: _builtins.int
+    COUNT_FIELD_NUMBER: _builtins.int
+    ADDED_FIELD_NUMBER: _builtins.int
+    REMOVED_FIELD_NUMBER: _builtins.int
+    RESULT_FIELD_NUMBER: _builtins.int
+    HAS_REVIEW_FIELD_NUMBER: _builtins.int
+    count: _builtins.int
+    """These count them all."""
+    added: _builtins.int
+    removed: _builtins.int
+    has_review: _builtins.bool
+    @_builtins.property
+    def files(self) -> _containers.RepeatedCompositeFieldContainer[Global___ChangedFile]:
+        """The first few thousand, those that are generated last."""
+
+    @_builtins.property
+    def result(self) -> Global___Result:
+        """For MarkReviewed. Not set between two worktrees."""
+
+    def __init__(
+        self,
+        *,
+        files: _abc.Iterable[Global___ChangedFile] | None = ...,
+        count: _builtins.int = ...,
+        added: _builtins.int = ...,
+        removed: _builtins.int = ...,
+        result: Global___Result | None = ...,
+        has_review: _builtins.bool = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["added", b"added", "count", b"count", "files", b"files", "has_review", b"has_review", "removed", b"removed", "result", b"result"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChangeListing: _TypeAlias = ChangeListing  # noqa: Y015
+
+@_typing.final
+class ChangeRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    BLOBS_FIELD_NUMBER: _builtins.int
+    CONTEXT_FIELD_NUMBER: _builtins.int
+    context: _builtins.int
+    """How many lines to give around each change."""
+    @_builtins.property
+    def blobs(self) -> Global___BlobPair: ...
+    def __init__(
+        self,
+        *,
+        blobs: Global___BlobPair | None = ...,
+        context: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["blobs", b"blobs", "context", b"context"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___ChangeRequest: _TypeAlias = ChangeRequest  # noqa: Y015
+
+@_typing.final
 class Result(_message.Message):
     """A worktree's work as commits."""
 

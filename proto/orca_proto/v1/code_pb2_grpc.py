@@ -371,6 +371,16 @@ class ResultsStub:
                 request_serializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
                 _registered_method=True)
+        self.ListChanges = channel.unary_unary(
+                '/orca.v1.Results/ListChanges',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.ChangeListing.FromString,
+                _registered_method=True)
+        self.ReadChange = channel.unary_stream(
+                '/orca.v1.Results/ReadChange',
+                request_serializer=orca__proto_dot_v1_dot_code__pb2.ChangeRequest.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
+                _registered_method=True)
         self.Collect = channel.unary_stream(
                 '/orca.v1.Results/Collect',
                 request_serializer=orca__proto_dot_v1_dot_code__pb2.WorktreeRef.SerializeToString,
@@ -452,6 +462,20 @@ class ResultsServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListChanges(self, request, context):
+        """Fetches the work, and lists its files. The request's `patch` and `paths` are not used.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadChange(self, request, context):
+        """The hunks of one of those files, as it was then.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Collect(self, request, context):
         """Brings a worktree's work into the controller's repository.
         """
@@ -524,6 +548,16 @@ def add_ResultsServicer_to_server(servicer, server):
             'Diff': grpc.unary_stream_rpc_method_handler(
                     servicer.Diff,
                     request_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.SerializeToString,
+            ),
+            'ListChanges': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListChanges,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.DiffRequest.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_code__pb2.ChangeListing.SerializeToString,
+            ),
+            'ReadChange': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadChange,
+                    request_deserializer=orca__proto_dot_v1_dot_code__pb2.ChangeRequest.FromString,
                     response_serializer=orca__proto_dot_v1_dot_code__pb2.DiffPart.SerializeToString,
             ),
             'Collect': grpc.unary_stream_rpc_method_handler(
@@ -768,6 +802,60 @@ class Results:
             target,
             '/orca.v1.Results/Diff',
             orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListChanges(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Results/ListChanges',
+            orca__proto_dot_v1_dot_code__pb2.DiffRequest.SerializeToString,
+            orca__proto_dot_v1_dot_code__pb2.ChangeListing.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadChange(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/orca.v1.Results/ReadChange',
+            orca__proto_dot_v1_dot_code__pb2.ChangeRequest.SerializeToString,
             orca__proto_dot_v1_dot_code__pb2.DiffPart.FromString,
             options,
             channel_credentials,

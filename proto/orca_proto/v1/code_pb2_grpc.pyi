@@ -124,6 +124,10 @@ class ResultsStub:
     RemoveWorktree: _grpc.UnaryUnaryMultiCallable[_code_pb2.RemoveWorktreeRequest, _controller_pb2.Listing]
     EmptyTrash: _grpc.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]
     Diff: _grpc.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]
+    ListChanges: _grpc.UnaryUnaryMultiCallable[_code_pb2.DiffRequest, _code_pb2.ChangeListing]
+    """Fetches the work, and lists its files. The request's `patch` and `paths` are not used."""
+    ReadChange: _grpc.UnaryStreamMultiCallable[_code_pb2.ChangeRequest, _code_pb2.DiffPart]
+    """The hunks of one of those files, as it was then."""
     Collect: _grpc.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]
     """Brings a worktree's work into the controller's repository."""
     MarkReviewed: _grpc.UnaryUnaryMultiCallable[_code_pb2.ReviewMark, _model_pb2.Empty]
@@ -146,6 +150,10 @@ class ResultsAsyncStub(ResultsStub):
     RemoveWorktree: _aio.UnaryUnaryMultiCallable[_code_pb2.RemoveWorktreeRequest, _controller_pb2.Listing]  # type: ignore[assignment]
     EmptyTrash: _aio.UnaryUnaryMultiCallable[_code_pb2.TrashRequest, _model_pb2.Empty]  # type: ignore[assignment]
     Diff: _aio.UnaryStreamMultiCallable[_code_pb2.DiffRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
+    ListChanges: _aio.UnaryUnaryMultiCallable[_code_pb2.DiffRequest, _code_pb2.ChangeListing]  # type: ignore[assignment]
+    """Fetches the work, and lists its files. The request's `patch` and `paths` are not used."""
+    ReadChange: _aio.UnaryStreamMultiCallable[_code_pb2.ChangeRequest, _code_pb2.DiffPart]  # type: ignore[assignment]
+    """The hunks of one of those files, as it was then."""
     Collect: _aio.UnaryStreamMultiCallable[_code_pb2.WorktreeRef, _code_pb2.Report]  # type: ignore[assignment]
     """Brings a worktree's work into the controller's repository."""
     MarkReviewed: _aio.UnaryUnaryMultiCallable[_code_pb2.ReviewMark, _model_pb2.Empty]  # type: ignore[assignment]
@@ -213,6 +221,22 @@ class ResultsServicer(metaclass=_abc_1.ABCMeta):
         request: _code_pb2.DiffRequest,
         context: _ServicerContext,
     ) -> _typing.Union[_abc.Iterator[_code_pb2.DiffPart], _abc.AsyncIterator[_code_pb2.DiffPart]]: ...
+
+    @_abc_1.abstractmethod
+    def ListChanges(
+        self,
+        request: _code_pb2.DiffRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_code_pb2.ChangeListing, _abc.Awaitable[_code_pb2.ChangeListing]]:
+        """Fetches the work, and lists its files. The request's `patch` and `paths` are not used."""
+
+    @_abc_1.abstractmethod
+    def ReadChange(
+        self,
+        request: _code_pb2.ChangeRequest,
+        context: _ServicerContext,
+    ) -> _typing.Union[_abc.Iterator[_code_pb2.DiffPart], _abc.AsyncIterator[_code_pb2.DiffPart]]:
+        """The hunks of one of those files, as it was then."""
 
     @_abc_1.abstractmethod
     def Collect(

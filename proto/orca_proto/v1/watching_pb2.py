@@ -24,39 +24,46 @@ _sym_db = _symbol_database.Default()
 
 from orca_proto.v1 import controller_pb2 as orca__proto_dot_v1_dot_controller__pb2
 from orca_proto.v1 import hosts_pb2 as orca__proto_dot_v1_dot_hosts__pb2
+from orca_proto.v1 import launching_pb2 as orca__proto_dot_v1_dot_launching__pb2
 from orca_proto.v1 import model_pb2 as orca__proto_dot_v1_dot_model__pb2
 from orca_proto.v1 import plans_pb2 as orca__proto_dot_v1_dot_plans__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1corca_proto/v1/watching.proto\x12\x07orca.v1\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x19orca_proto/v1/model.proto\x1a\x19orca_proto/v1/plans.proto\"\xea\x01\n\x0eOverviewChange\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.orca.v1.Job\x12 \n\x05tasks\x18\x02 \x03(\x0b\x32\x11.orca.v1.TaskView\x12\'\n\x08messages\x18\x03 \x03(\x0b\x32\x15.orca.v1.InboxMessage\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12\x1c\n\x05hosts\x18\x05 \x03(\x0b\x32\r.orca.v1.Host\x12\x14\n\x0cremoved_jobs\x18\x06 \x03(\t\x12\x15\n\rremoved_tasks\x18\x07 \x03(\t\x12\x18\n\x10removed_messages\x18\x08 \x03(\x04\"\xcb\x02\n\nDeviceView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12#\n\x05scope\x18\x03 \x01(\x0e\x32\x14.orca.v1.DeviceScope\x12.\n\x08standing\x18\x04 \x01(\x0e\x32\x1c.orca.v1.DeviceView.Standing\x12\x12\n\ninvited_at\x18\x05 \x01(\x01\x12\x12\n\nexpires_at\x18\x06 \x01(\x01\x12\x11\n\tpaired_at\x18\x07 \x01(\x01\x12\x0f\n\x07seen_at\x18\x08 \x01(\x01\x12\x12\n\nrevoked_at\x18\t \x01(\x01\x12\x13\n\x0b\x63onnections\x18\n \x01(\r\"Y\n\x08Standing\x12\x12\n\x0e\x44\x45VICE_INVITED\x10\x00\x12\x12\n\x0e\x44\x45VICE_EXPIRED\x10\x01\x12\x11\n\rDEVICE_PAIRED\x10\x02\x12\x12\n\x0e\x44\x45VICE_REVOKED\x10\x03\"]\n\x0c\x44\x65viceRecord\x12!\n\x04view\x18\x01 \x01(\x0b\x32\x13.orca.v1.DeviceView\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\"5\n\rDeviceListing\x12$\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x13.orca.v1.DeviceView\"e\n\x0bPairRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12#\n\x05scope\x18\x02 \x01(\x0e\x32\x14.orca.v1.DeviceScope\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\"i\n\nInvitation\x12#\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x13.orca.v1.DeviceView\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x16\n\x0e\x63ontroller_key\x18\x03 \x01(\x0c\x12\x0f\n\x07gateway\x18\x04 \x01(\t\"]\n\x0e\x43onnectionKeys\x12\x0c\n\x04page\x18\x01 \x01(\x0c\x12\x0f\n\x07gateway\x18\x02 \x01(\x0c\x12\x0e\n\x06sealed\x18\x03 \x01(\x0c\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\x0c\x12\x0c\n\x04name\x18\x05 \x01(\t\"P\n\tAdmission\x12#\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x13.orca.v1.DeviceView\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0e\n\x06notice\x18\x03 \x01(\t*3\n\x0b\x44\x65viceScope\x12\x10\n\x0cSCOPE_VIEWER\x10\x00\x12\x12\n\x0eSCOPE_OPERATOR\x10\x01\x32?\n\x08Overview\x12\x33\n\x06\x46ollow\x12\x0e.orca.v1.Empty\x1a\x17.orca.v1.OverviewChange0\x01\x32\xc5\x02\n\x07\x44\x65vices\x12\x31\n\x04Pair\x12\x14.orca.v1.PairRequest\x1a\x13.orca.v1.Invitation\x12\x35\n\x0bListDevices\x12\x0e.orca.v1.Empty\x1a\x16.orca.v1.DeviceListing\x12\x32\n\x0cRevokeDevice\x12\r.orca.v1.Text\x1a\x13.orca.v1.DeviceView\x12)\n\x08\x41nnounce\x12\r.orca.v1.Text\x1a\x0e.orca.v1.Empty\x12\x39\n\x05Vouch\x12\x17.orca.v1.ConnectionKeys\x1a\x17.orca.v1.ConnectionKeys\x12\x36\n\x05\x41\x64mit\x12\x17.orca.v1.ConnectionKeys\x1a\x12.orca.v1.Admission0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1corca_proto/v1/watching.proto\x12\x07orca.v1\x1a\x1eorca_proto/v1/controller.proto\x1a\x19orca_proto/v1/hosts.proto\x1a\x1dorca_proto/v1/launching.proto\x1a\x19orca_proto/v1/model.proto\x1a\x19orca_proto/v1/plans.proto\"\xea\x01\n\x0eOverviewChange\x12\x1a\n\x04jobs\x18\x01 \x03(\x0b\x32\x0c.orca.v1.Job\x12 \n\x05tasks\x18\x02 \x03(\x0b\x32\x11.orca.v1.TaskView\x12\'\n\x08messages\x18\x03 \x03(\x0b\x32\x15.orca.v1.InboxMessage\x12\x0c\n\x04more\x18\x04 \x01(\x08\x12\x1c\n\x05hosts\x18\x05 \x03(\x0b\x32\r.orca.v1.Host\x12\x14\n\x0cremoved_jobs\x18\x06 \x03(\t\x12\x15\n\rremoved_tasks\x18\x07 \x03(\t\x12\x18\n\x10removed_messages\x18\x08 \x03(\x04\"\xa3\x03\n\nDeviceView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12#\n\x05scope\x18\x03 \x01(\x0e\x32\x14.orca.v1.DeviceScope\x12.\n\x08standing\x18\x04 \x01(\x0e\x32\x1c.orca.v1.DeviceView.Standing\x12\x12\n\ninvited_at\x18\x05 \x01(\x01\x12\x12\n\nexpires_at\x18\x06 \x01(\x01\x12\x11\n\tpaired_at\x18\x07 \x01(\x01\x12\x0f\n\x07seen_at\x18\x08 \x01(\x01\x12\x12\n\nrevoked_at\x18\t \x01(\x01\x12\x13\n\x0b\x63onnections\x18\n \x01(\r\x12\x18\n\x10removes_accounts\x18\x0b \x01(\x08\x12-\n\x0crepositories\x18\x0c \x03(\x0b\x32\x17.orca.v1.RepositoryView\x12\r\n\x05hosts\x18\r \x03(\t\"Y\n\x08Standing\x12\x12\n\x0e\x44\x45VICE_INVITED\x10\x00\x12\x12\n\x0e\x44\x45VICE_EXPIRED\x10\x01\x12\x11\n\rDEVICE_PAIRED\x10\x02\x12\x12\n\x0e\x44\x45VICE_REVOKED\x10\x03\"\x84\x01\n\x0eRepositoryView\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x0e\n\x06\x62ranch\x18\x03 \x01(\t\x12\x0c\n\x04host\x18\x04 \x01(\t\x12\x18\n\x10\x61lways_sandboxed\x18\x05 \x01(\x08\x12\x11\n\thas_forge\x18\x06 \x01(\x08\x12\r\n\x05hooks\x18\x07 \x03(\t\"\x82\x01\n\x0c\x44\x65viceRecord\x12!\n\x04view\x18\x01 \x01(\x0b\x32\x13.orca.v1.DeviceView\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x0b\n\x03key\x18\x03 \x01(\x0c\x12\x0e\n\x06\x64igest\x18\x04 \x01(\t\x12#\n\x05grant\x18\x05 \x01(\x0b\x32\x14.orca.v1.LaunchGrant\"5\n\rDeviceListing\x12$\n\x07\x64\x65vices\x18\x01 \x03(\x0b\x32\x13.orca.v1.DeviceView\"\x8a\x01\n\x0bPairRequest\x12\x12\n\nrequest_id\x18\x01 \x01(\t\x12#\n\x05scope\x18\x02 \x01(\x0e\x32\x14.orca.v1.DeviceScope\x12\x0c\n\x04name\x18\x03 \x01(\t\x12\x0f\n\x07seconds\x18\x04 \x01(\x01\x12#\n\x05grant\x18\x05 \x01(\x0b\x32\x14.orca.v1.LaunchGrant\"X\n\nInvitation\x12#\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x13.orca.v1.DeviceView\x12\r\n\x05token\x18\x02 \x01(\x0c\x12\x16\n\x0e\x63ontroller_key\x18\x03 \x01(\x0c\"d\n\x0fGatewaySettings\x12\x0c\n\x04host\x18\x01 \x01(\t\x12\x0c\n\x04port\x18\x02 \x01(\r\x12\x0b\n\x03url\x18\x03 \x01(\t\x12\x17\n\x0ftls_certificate\x18\x04 \x01(\x0c\x12\x0f\n\x07tls_key\x18\x05 \x01(\x0c\"f\n\x0cGatewayState\x12\x0b\n\x03url\x18\x01 \x01(\t\x12\x16\n\x0e\x63ontroller_key\x18\x02 \x01(\x0c\x12\x10\n\x08\x64\x65tached\x18\x03 \x01(\x08\x12\x0f\n\x07\x66\x61ilure\x18\x04 \x01(\t\x12\x0e\n\x06server\x18\x05 \x01(\t\"]\n\x0e\x43onnectionKeys\x12\x0c\n\x04page\x18\x01 \x01(\x0c\x12\x0f\n\x07gateway\x18\x02 \x01(\x0c\x12\x0e\n\x06sealed\x18\x03 \x01(\x0c\x12\x0e\n\x06\x64\x65vice\x18\x04 \x01(\x0c\x12\x0c\n\x04name\x18\x05 \x01(\t\"P\n\tAdmission\x12#\n\x06\x64\x65vice\x18\x01 \x01(\x0b\x32\x13.orca.v1.DeviceView\x12\x0e\n\x06ticket\x18\x02 \x01(\t\x12\x0e\n\x06notice\x18\x03 \x01(\t*G\n\x0b\x44\x65viceScope\x12\x10\n\x0cSCOPE_VIEWER\x10\x00\x12\x12\n\x0eSCOPE_OPERATOR\x10\x01\x12\x12\n\x0eSCOPE_LAUNCHER\x10\x02\x32?\n\x08Overview\x12\x33\n\x06\x46ollow\x12\x0e.orca.v1.Empty\x1a\x17.orca.v1.OverviewChange0\x01\x32\xf2\x03\n\x07\x44\x65vices\x12\x31\n\x04Pair\x12\x14.orca.v1.PairRequest\x1a\x13.orca.v1.Invitation\x12\x35\n\x0bListDevices\x12\x0e.orca.v1.Empty\x1a\x16.orca.v1.DeviceListing\x12\x32\n\x0cRevokeDevice\x12\r.orca.v1.Text\x1a\x13.orca.v1.DeviceView\x12)\n\x08\x41nnounce\x12\r.orca.v1.Text\x1a\x0e.orca.v1.Empty\x12\x34\n\x0bReadGateway\x12\x0e.orca.v1.Empty\x1a\x15.orca.v1.GatewayState\x12?\n\x0cStartGateway\x12\x18.orca.v1.GatewaySettings\x1a\x15.orca.v1.GatewayState\x12\x34\n\x0bStopGateway\x12\x0e.orca.v1.Empty\x1a\x15.orca.v1.GatewayState\x12\x39\n\x05Vouch\x12\x17.orca.v1.ConnectionKeys\x1a\x17.orca.v1.ConnectionKeys\x12\x36\n\x05\x41\x64mit\x12\x17.orca.v1.ConnectionKeys\x1a\x12.orca.v1.Admission0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'orca_proto.v1.watching_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_DEVICESCOPE']._serialized_start=1262
-  _globals['_DEVICESCOPE']._serialized_end=1313
-  _globals['_OVERVIEWCHANGE']._serialized_start=155
-  _globals['_OVERVIEWCHANGE']._serialized_end=389
-  _globals['_DEVICEVIEW']._serialized_start=392
-  _globals['_DEVICEVIEW']._serialized_end=723
-  _globals['_DEVICEVIEW_STANDING']._serialized_start=634
-  _globals['_DEVICEVIEW_STANDING']._serialized_end=723
-  _globals['_DEVICERECORD']._serialized_start=725
-  _globals['_DEVICERECORD']._serialized_end=818
-  _globals['_DEVICELISTING']._serialized_start=820
-  _globals['_DEVICELISTING']._serialized_end=873
-  _globals['_PAIRREQUEST']._serialized_start=875
-  _globals['_PAIRREQUEST']._serialized_end=976
-  _globals['_INVITATION']._serialized_start=978
-  _globals['_INVITATION']._serialized_end=1083
-  _globals['_CONNECTIONKEYS']._serialized_start=1085
-  _globals['_CONNECTIONKEYS']._serialized_end=1178
-  _globals['_ADMISSION']._serialized_start=1180
-  _globals['_ADMISSION']._serialized_end=1260
-  _globals['_OVERVIEW']._serialized_start=1315
-  _globals['_OVERVIEW']._serialized_end=1378
-  _globals['_DEVICES']._serialized_start=1381
-  _globals['_DEVICES']._serialized_end=1706
+  _globals['_DEVICESCOPE']._serialized_start=1781
+  _globals['_DEVICESCOPE']._serialized_end=1852
+  _globals['_OVERVIEWCHANGE']._serialized_start=186
+  _globals['_OVERVIEWCHANGE']._serialized_end=420
+  _globals['_DEVICEVIEW']._serialized_start=423
+  _globals['_DEVICEVIEW']._serialized_end=842
+  _globals['_DEVICEVIEW_STANDING']._serialized_start=753
+  _globals['_DEVICEVIEW_STANDING']._serialized_end=842
+  _globals['_REPOSITORYVIEW']._serialized_start=845
+  _globals['_REPOSITORYVIEW']._serialized_end=977
+  _globals['_DEVICERECORD']._serialized_start=980
+  _globals['_DEVICERECORD']._serialized_end=1110
+  _globals['_DEVICELISTING']._serialized_start=1112
+  _globals['_DEVICELISTING']._serialized_end=1165
+  _globals['_PAIRREQUEST']._serialized_start=1168
+  _globals['_PAIRREQUEST']._serialized_end=1306
+  _globals['_INVITATION']._serialized_start=1308
+  _globals['_INVITATION']._serialized_end=1396
+  _globals['_GATEWAYSETTINGS']._serialized_start=1398
+  _globals['_GATEWAYSETTINGS']._serialized_end=1498
+  _globals['_GATEWAYSTATE']._serialized_start=1500
+  _globals['_GATEWAYSTATE']._serialized_end=1602
+  _globals['_CONNECTIONKEYS']._serialized_start=1604
+  _globals['_CONNECTIONKEYS']._serialized_end=1697
+  _globals['_ADMISSION']._serialized_start=1699
+  _globals['_ADMISSION']._serialized_end=1779
+  _globals['_OVERVIEW']._serialized_start=1854
+  _globals['_OVERVIEW']._serialized_end=1917
+  _globals['_DEVICES']._serialized_start=1920
+  _globals['_DEVICES']._serialized_end=2418
 # @@protoc_insertion_point(module_scope)

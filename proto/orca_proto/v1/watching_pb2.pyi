@@ -10,6 +10,7 @@ from google.protobuf.internal import containers as _containers
 from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from orca_proto.v1 import controller_pb2 as _controller_pb2
 from orca_proto.v1 import hosts_pb2 as _hosts_pb2
+from orca_proto.v1 import launching_pb2 as _launching_pb2
 from orca_proto.v1 import plans_pb2 as _plans_pb2
 import builtins as _builtins
 import sys
@@ -30,11 +31,13 @@ class _DeviceScopeEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_DeviceSco
     DESCRIPTOR: _descriptor.EnumDescriptor
     SCOPE_VIEWER: _DeviceScope.ValueType  # 0
     SCOPE_OPERATOR: _DeviceScope.ValueType  # 1
+    SCOPE_LAUNCHER: _DeviceScope.ValueType  # 2
 
 class DeviceScope(_DeviceScope, metaclass=_DeviceScopeEnumTypeWrapper): ...
 
 SCOPE_VIEWER: DeviceScope.ValueType  # 0
 SCOPE_OPERATOR: DeviceScope.ValueType  # 1
+SCOPE_LAUNCHER: DeviceScope.ValueType  # 2
 Global___DeviceScope: _TypeAlias = DeviceScope  # noqa: Y015
 
 @_typing.final
@@ -122,6 +125,9 @@ class DeviceView(_message.Message):
     SEEN_AT_FIELD_NUMBER: _builtins.int
     REVOKED_AT_FIELD_NUMBER: _builtins.int
     CONNECTIONS_FIELD_NUMBER: _builtins.int
+    REMOVES_ACCOUNTS_FIELD_NUMBER: _builtins.int
+    REPOSITORIES_FIELD_NUMBER: _builtins.int
+    HOSTS_FIELD_NUMBER: _builtins.int
     id: _builtins.str
     name: _builtins.str
     scope: Global___DeviceScope.ValueType
@@ -133,6 +139,14 @@ class DeviceView(_message.Message):
     seen_at: _builtins.float
     revoked_at: _builtins.float
     connections: _builtins.int
+    removes_accounts: _builtins.bool
+    """False for an operator that was paired when that scope did not allow it."""
+    @_builtins.property
+    def repositories(self) -> _containers.RepeatedCompositeFieldContainer[Global___RepositoryView]:
+        """Of a launcher. These are not stored, as its grant has them."""
+
+    @_builtins.property
+    def hosts(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
     def __init__(
         self,
         *,
@@ -146,14 +160,58 @@ class DeviceView(_message.Message):
         seen_at: _builtins.float = ...,
         revoked_at: _builtins.float = ...,
         connections: _builtins.int = ...,
+        removes_accounts: _builtins.bool = ...,
+        repositories: _abc.Iterable[Global___RepositoryView] | None = ...,
+        hosts: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "expires_at", b"expires_at", "id", b"id", "invited_at", b"invited_at", "name", b"name", "paired_at", b"paired_at", "revoked_at", b"revoked_at", "scope", b"scope", "seen_at", b"seen_at", "standing", b"standing"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["connections", b"connections", "expires_at", b"expires_at", "hosts", b"hosts", "id", b"id", "invited_at", b"invited_at", "name", b"name", "paired_at", b"paired_at", "removes_accounts", b"removes_accounts", "repositories", b"repositories", "revoked_at", b"revoked_at", "scope", b"scope", "seen_at", b"seen_at", "standing", b"standing"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___DeviceView: _TypeAlias = DeviceView  # noqa: Y015
+
+@_typing.final
+class RepositoryView(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    ID_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    BRANCH_FIELD_NUMBER: _builtins.int
+    HOST_FIELD_NUMBER: _builtins.int
+    ALWAYS_SANDBOXED_FIELD_NUMBER: _builtins.int
+    HAS_FORGE_FIELD_NUMBER: _builtins.int
+    HOOKS_FIELD_NUMBER: _builtins.int
+    id: _builtins.str
+    """Of its project."""
+    name: _builtins.str
+    branch: _builtins.str
+    host: _builtins.str
+    always_sandboxed: _builtins.bool
+    has_forge: _builtins.bool
+    @_builtins.property
+    def hooks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The owner's hooks that a push would have to pass."""
+
+    def __init__(
+        self,
+        *,
+        id: _builtins.str = ...,
+        name: _builtins.str = ...,
+        branch: _builtins.str = ...,
+        host: _builtins.str = ...,
+        always_sandboxed: _builtins.bool = ...,
+        has_forge: _builtins.bool = ...,
+        hooks: _abc.Iterable[_builtins.str] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["always_sandboxed", b"always_sandboxed", "branch", b"branch", "has_forge", b"has_forge", "hooks", b"hooks", "host", b"host", "id", b"id", "name", b"name"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RepositoryView: _TypeAlias = RepositoryView  # noqa: Y015
 
 @_typing.final
 class DeviceRecord(_message.Message):
@@ -165,6 +223,7 @@ class DeviceRecord(_message.Message):
     TOKEN_FIELD_NUMBER: _builtins.int
     KEY_FIELD_NUMBER: _builtins.int
     DIGEST_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
     token: _builtins.bytes
     key: _builtins.bytes
     """The device's public key, once it has paired."""
@@ -172,6 +231,8 @@ class DeviceRecord(_message.Message):
     """Of the request that made it."""
     @_builtins.property
     def view(self) -> Global___DeviceView: ...
+    @_builtins.property
+    def grant(self) -> _launching_pb2.LaunchGrant: ...
     def __init__(
         self,
         *,
@@ -179,10 +240,11 @@ class DeviceRecord(_message.Message):
         token: _builtins.bytes = ...,
         key: _builtins.bytes = ...,
         digest: _builtins.str = ...,
+        grant: _launching_pb2.LaunchGrant | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["view", b"view"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grant", b"grant", "view", b"view"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "key", b"key", "token", b"token", "view", b"view"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["digest", b"digest", "grant", b"grant", "key", b"key", "token", b"token", "view", b"view"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -216,10 +278,15 @@ class PairRequest(_message.Message):
     SCOPE_FIELD_NUMBER: _builtins.int
     NAME_FIELD_NUMBER: _builtins.int
     SECONDS_FIELD_NUMBER: _builtins.int
+    GRANT_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     scope: Global___DeviceScope.ValueType
     name: _builtins.str
     seconds: _builtins.float
+    @_builtins.property
+    def grant(self) -> _launching_pb2.LaunchGrant:
+        """For a launcher. With no hosts, it gets those that jobs are placed on now."""
+
     def __init__(
         self,
         *,
@@ -227,10 +294,11 @@ class PairRequest(_message.Message):
         scope: Global___DeviceScope.ValueType = ...,
         name: _builtins.str = ...,
         seconds: _builtins.float = ...,
+        grant: _launching_pb2.LaunchGrant | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["grant", b"grant"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "request_id", b"request_id", "scope", b"scope", "seconds", b"seconds"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["grant", b"grant", "name", b"name", "request_id", b"request_id", "scope", b"scope", "seconds", b"seconds"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -243,11 +311,8 @@ class Invitation(_message.Message):
     DEVICE_FIELD_NUMBER: _builtins.int
     TOKEN_FIELD_NUMBER: _builtins.int
     CONTROLLER_KEY_FIELD_NUMBER: _builtins.int
-    GATEWAY_FIELD_NUMBER: _builtins.int
     token: _builtins.bytes
     controller_key: _builtins.bytes
-    gateway: _builtins.str
-    """Empty if no gateway has ever run."""
     @_builtins.property
     def device(self) -> Global___DeviceView: ...
     def __init__(
@@ -256,15 +321,81 @@ class Invitation(_message.Message):
         device: Global___DeviceView | None = ...,
         token: _builtins.bytes = ...,
         controller_key: _builtins.bytes = ...,
-        gateway: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["device", b"device"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_key", b"controller_key", "device", b"device", "gateway", b"gateway", "token", b"token"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_key", b"controller_key", "device", b"device", "token", b"token"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Invitation: _TypeAlias = Invitation  # noqa: Y015
+
+@_typing.final
+class GatewaySettings(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    HOST_FIELD_NUMBER: _builtins.int
+    PORT_FIELD_NUMBER: _builtins.int
+    URL_FIELD_NUMBER: _builtins.int
+    TLS_CERTIFICATE_FIELD_NUMBER: _builtins.int
+    TLS_KEY_FIELD_NUMBER: _builtins.int
+    host: _builtins.str
+    port: _builtins.int
+    url: _builtins.str
+    tls_certificate: _builtins.bytes
+    """Files on the controller's machine."""
+    tls_key: _builtins.bytes
+    def __init__(
+        self,
+        *,
+        host: _builtins.str = ...,
+        port: _builtins.int = ...,
+        url: _builtins.str = ...,
+        tls_certificate: _builtins.bytes = ...,
+        tls_key: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["host", b"host", "port", b"port", "tls_certificate", b"tls_certificate", "tls_key", b"tls_key", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GatewaySettings: _TypeAlias = GatewaySettings  # noqa: Y015
+
+@_typing.final
+class GatewayState(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    URL_FIELD_NUMBER: _builtins.int
+    CONTROLLER_KEY_FIELD_NUMBER: _builtins.int
+    DETACHED_FIELD_NUMBER: _builtins.int
+    FAILURE_FIELD_NUMBER: _builtins.int
+    SERVER_FIELD_NUMBER: _builtins.int
+    url: _builtins.str
+    """Of the last gateway that has started. Empty if there is none, or it has been stopped."""
+    controller_key: _builtins.bytes
+    detached: _builtins.bool
+    """The controller runs it."""
+    failure: _builtins.str
+    """Why that one is not running now."""
+    server: _builtins.str
+    """The host that the controller is on, if that is not the user's machine."""
+    def __init__(
+        self,
+        *,
+        url: _builtins.str = ...,
+        controller_key: _builtins.bytes = ...,
+        detached: _builtins.bool = ...,
+        failure: _builtins.str = ...,
+        server: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["controller_key", b"controller_key", "detached", b"detached", "failure", b"failure", "server", b"server", "url", b"url"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___GatewayState: _TypeAlias = GatewayState  # noqa: Y015
 
 @_typing.final
 class ConnectionKeys(_message.Message):

@@ -132,6 +132,21 @@ class DevicesStub:
                 request_serializer=orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
                 response_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
                 _registered_method=True)
+        self.ReadGateway = channel.unary_unary(
+                '/orca.v1.Devices/ReadGateway',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_watching__pb2.GatewayState.FromString,
+                _registered_method=True)
+        self.StartGateway = channel.unary_unary(
+                '/orca.v1.Devices/StartGateway',
+                request_serializer=orca__proto_dot_v1_dot_watching__pb2.GatewaySettings.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_watching__pb2.GatewayState.FromString,
+                _registered_method=True)
+        self.StopGateway = channel.unary_unary(
+                '/orca.v1.Devices/StopGateway',
+                request_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+                response_deserializer=orca__proto_dot_v1_dot_watching__pb2.GatewayState.FromString,
+                _registered_method=True)
         self.Vouch = channel.unary_unary(
                 '/orca.v1.Devices/Vouch',
                 request_serializer=orca__proto_dot_v1_dot_watching__pb2.ConnectionKeys.SerializeToString,
@@ -168,7 +183,27 @@ class DevicesServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Announce(self, request, context):
-        """A gateway's address, for the links that `Pair` makes from then on.
+        """A gateway's address, for the links of pairings and alerts from then on.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadGateway(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StartGateway(self, request, context):
+        """The controller runs a gateway from now on, in place of any that it has. Answers once that listens.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def StopGateway(self, request, context):
+        """Answers with the state that it had.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -210,6 +245,21 @@ def add_DevicesServicer_to_server(servicer, server):
                     servicer.Announce,
                     request_deserializer=orca__proto_dot_v1_dot_model__pb2.Text.FromString,
                     response_serializer=orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            ),
+            'ReadGateway': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReadGateway,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_watching__pb2.GatewayState.SerializeToString,
+            ),
+            'StartGateway': grpc.unary_unary_rpc_method_handler(
+                    servicer.StartGateway,
+                    request_deserializer=orca__proto_dot_v1_dot_watching__pb2.GatewaySettings.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_watching__pb2.GatewayState.SerializeToString,
+            ),
+            'StopGateway': grpc.unary_unary_rpc_method_handler(
+                    servicer.StopGateway,
+                    request_deserializer=orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+                    response_serializer=orca__proto_dot_v1_dot_watching__pb2.GatewayState.SerializeToString,
             ),
             'Vouch': grpc.unary_unary_rpc_method_handler(
                     servicer.Vouch,
@@ -331,6 +381,87 @@ class Devices:
             '/orca.v1.Devices/Announce',
             orca__proto_dot_v1_dot_model__pb2.Text.SerializeToString,
             orca__proto_dot_v1_dot_model__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadGateway(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Devices/ReadGateway',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_watching__pb2.GatewayState.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StartGateway(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Devices/StartGateway',
+            orca__proto_dot_v1_dot_watching__pb2.GatewaySettings.SerializeToString,
+            orca__proto_dot_v1_dot_watching__pb2.GatewayState.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StopGateway(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/orca.v1.Devices/StopGateway',
+            orca__proto_dot_v1_dot_model__pb2.Empty.SerializeToString,
+            orca__proto_dot_v1_dot_watching__pb2.GatewayState.FromString,
             options,
             channel_credentials,
             insecure,

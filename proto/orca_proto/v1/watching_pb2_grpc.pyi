@@ -70,7 +70,12 @@ class DevicesStub:
     RevokeDevice: _grpc.UnaryUnaryMultiCallable[_model_pb2.Text, _watching_pb2.DeviceView]
     """By id, the start of one, or name."""
     Announce: _grpc.UnaryUnaryMultiCallable[_model_pb2.Text, _model_pb2.Empty]
-    """A gateway's address, for the links that `Pair` makes from then on."""
+    """A gateway's address, for the links of pairings and alerts from then on."""
+    ReadGateway: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _watching_pb2.GatewayState]
+    StartGateway: _grpc.UnaryUnaryMultiCallable[_watching_pb2.GatewaySettings, _watching_pb2.GatewayState]
+    """The controller runs a gateway from now on, in place of any that it has. Answers once that listens."""
+    StopGateway: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _watching_pb2.GatewayState]
+    """Answers with the state that it had."""
     Vouch: _grpc.UnaryUnaryMultiCallable[_watching_pb2.ConnectionKeys, _watching_pb2.ConnectionKeys]
     """Answers with `sealed`: the gateway's key, boxed from the controller's key to the page's."""
     Admit: _grpc.UnaryStreamMultiCallable[_watching_pb2.ConnectionKeys, _watching_pb2.Admission]
@@ -86,7 +91,12 @@ class DevicesAsyncStub(DevicesStub):
     RevokeDevice: _aio.UnaryUnaryMultiCallable[_model_pb2.Text, _watching_pb2.DeviceView]  # type: ignore[assignment]
     """By id, the start of one, or name."""
     Announce: _aio.UnaryUnaryMultiCallable[_model_pb2.Text, _model_pb2.Empty]  # type: ignore[assignment]
-    """A gateway's address, for the links that `Pair` makes from then on."""
+    """A gateway's address, for the links of pairings and alerts from then on."""
+    ReadGateway: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _watching_pb2.GatewayState]  # type: ignore[assignment]
+    StartGateway: _aio.UnaryUnaryMultiCallable[_watching_pb2.GatewaySettings, _watching_pb2.GatewayState]  # type: ignore[assignment]
+    """The controller runs a gateway from now on, in place of any that it has. Answers once that listens."""
+    StopGateway: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _watching_pb2.GatewayState]  # type: ignore[assignment]
+    """Answers with the state that it had."""
     Vouch: _aio.UnaryUnaryMultiCallable[_watching_pb2.ConnectionKeys, _watching_pb2.ConnectionKeys]  # type: ignore[assignment]
     """Answers with `sealed`: the gateway's key, boxed from the controller's key to the page's."""
     Admit: _aio.UnaryStreamMultiCallable[_watching_pb2.ConnectionKeys, _watching_pb2.Admission]  # type: ignore[assignment]
@@ -123,7 +133,30 @@ class DevicesServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.Text,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
-        """A gateway's address, for the links that `Pair` makes from then on."""
+        """A gateway's address, for the links of pairings and alerts from then on."""
+
+    @_abc_1.abstractmethod
+    def ReadGateway(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_watching_pb2.GatewayState, _abc.Awaitable[_watching_pb2.GatewayState]]: ...
+
+    @_abc_1.abstractmethod
+    def StartGateway(
+        self,
+        request: _watching_pb2.GatewaySettings,
+        context: _ServicerContext,
+    ) -> _typing.Union[_watching_pb2.GatewayState, _abc.Awaitable[_watching_pb2.GatewayState]]:
+        """The controller runs a gateway from now on, in place of any that it has. Answers once that listens."""
+
+    @_abc_1.abstractmethod
+    def StopGateway(
+        self,
+        request: _model_pb2.Empty,
+        context: _ServicerContext,
+    ) -> _typing.Union[_watching_pb2.GatewayState, _abc.Awaitable[_watching_pb2.GatewayState]]:
+        """Answers with the state that it had."""
 
     @_abc_1.abstractmethod
     def Vouch(

@@ -3,7 +3,7 @@
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from orca_proto.errors import Code, FleetError
@@ -86,6 +86,9 @@ class Proposal:
     base: str | None = None
     title: str | None = None
     body: str | None = None
+
+    def overridden(self, given: "Proposal") -> "Proposal":
+        return replace(self, **{name: value for name, value in vars(given).items() if value is not None})
 
 
 def _explaining(method: Callable[..., Awaitable[object]]) -> Callable[..., Awaitable[object]]:

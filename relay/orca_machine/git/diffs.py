@@ -18,13 +18,15 @@ class Compared(NamedTuple):
     commit: str
     # A submodule's path, with a trailing slash.
     prefix: str = ""
+    # The id of its project.
+    project: str = ""
 
 
 async def diff(
     repositories: Iterable[Compared], *, patch: bool, paths: Sequence[bytes], flow: Flow
 ) -> AsyncGenerator[DiffPart, None]:
     """A submodule's files follow those of the repository that holds it."""
-    for tree, base, commit, prefix in repositories:
+    for tree, base, commit, prefix, _ in repositories:
         if (specs := pathspecs(paths, prefix)) is None:
             continue
         between = ("-r", "--find-renames", "--ignore-submodules=none", base, commit, "--", *specs)

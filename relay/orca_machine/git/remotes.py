@@ -71,17 +71,29 @@ class RemoteRepository:
         found = {branch: commits[ref] for branch, ref in zip(branches, refs, strict=True) if ref in commits}
         return Heads(found | ({default: commits["HEAD"]} if default else {}), default)
 
+    async def branches(self) -> list[str]:
+        finished = await self._run("ls-remote", "--heads", "--", self.address)
+        if finished.status:
+            raise self._failure(f"{self.name} cannot be read", finished)
+        return [line.partition("\trefs/heads/")[2] for line in os.fsdecode(finished.output).splitlines()]
+
     async def fetch(self, branch: str, commit: str) -> None:
         """Gets the branch, which `heads` has found at that commit."""
         if await self.git.present([commit]):
             return
-        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
-        quiet = RemoteRepository(self.git.using(NO_HOOKS), self.address, self.name)
-        finished = await quiet._run("fetch", *options, "--", self.address, f"refs/heads/{branch}")
-        if finished.status:
-            raise self._failure(f"{branch} cannot be fetched from {self.name}", finished)
+        await self._fetch(f"refs/heads/{branch}", branch)
         if not await self.git.present([commit]):
             raise self._moved(branch)
+
+    async def fetch_commit(self, commit: str) -> None:
+        await self._fetch(commit, commit[:12])
+
+    async def _fetch(self, wanted: str, label: str) -> None:
+        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
+        quiet = RemoteRepository(self.git.using(NO_HOOKS), self.address, self.name)
+        finished = await quiet._run("fetch", *options, "--", self.address, wanted)
+        if finished.status:
+            raise self._failure(f"{label} cannot be fetched from {self.name}", finished)
 
     async def check_may_push(self) -> None:
         """A dry run logs in, and sends nothing."""

@@ -9,11 +9,14 @@ from orca_proto.v1.workspace_pb2 import NewWorktree, Project, Submodule
 
 
 async def at(
-    code: NewWorktree, commit: str, repository: Callable[[Project], Awaitable[Git]]
+    code: NewWorktree,
+    commit: str,
+    repository: Callable[[Project], Awaitable[Git]],
+    fetch: Callable[[Submodule, str], Awaitable[None]] | None = None,
 ) -> list[Submodule]:
     """The submodules of `code` that `commit` still has, each at its commit there.
 
-    One whose new commit we lack stays where it was, as in a checkout before `git submodule update`.
+    Without `fetch`, one whose new commit we lack stays where it was, as before `git submodule update`.
     """
     if commit == code.commit:
         return list(code.submodules)
@@ -29,5 +32,8 @@ async def at(
             found.append(moved)
             moved.CopyFrom(submodule)
             if await receiving.has_code(await repository(submodule.project), pin, ""):
+                moved.commit = pin
+            elif fetch:
+                await fetch(submodule, pin)
                 moved.commit = pin
     return found

@@ -25,10 +25,10 @@ CONVERTERS = {
 
 
 def test_the_stub_of_the_methods_is_current(tmp_path):
-    subprocess.run([sys.executable, CLI / "generate", tmp_path / "stub"], check=True)
+    subprocess.run([sys.executable, CLI / "generate", tmp_path], check=True)
 
-    stub = CLI / "orca_fleet/client/methods.pyi"
-    assert stub.read_text() == (tmp_path / "stub").read_text(), "run cli/generate"
+    for name in ("client/methods.pyi", "web/page/api.d.ts"):
+        assert (CLI / "orca_fleet" / name).read_text() == (tmp_path / name).read_text(), "run cli/generate"
 
 
 def test_no_two_parts_have_a_method_of_one_name(tmp_path):

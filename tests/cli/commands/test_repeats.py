@@ -61,9 +61,9 @@ def test_a_repeat_gets_the_first_answer_and_does_nothing(lab, planner):
 
     rule = twice("notify add", "--command true")["id"]
     twice("notify remove", rule)
-    twice("pair", "--name phone")
+    twice("pair", "--name phone --no-check")
     twice("devices revoke", "phone")
-    lab.cli("pair", "--name", "phone")
+    lab.cli("pair", "--name", "phone", "--no-check")
 
     twice("run", "--name a --sandbox --dirty -- sh -c 'cat >> typed'", lasts=False)  # HEAD moves on
     twice("send", "a one --enter")

@@ -85,7 +85,7 @@ def test_a_path_is_shortened_only_where_it_then_names_the_same_file(text, wanted
 
 def test_ps_show_and_top_have_short_paths_and_the_model_keeps_whole_ones():
     status = {"state": "STATE_WAITING", "question": {"kind": "permission", "text": f"Write: {TOP}/a.py"}}
-    asking = job("fix", worktree=TREE, status=status)
+    asking = job("fix", agent="claude", worktree=TREE, status=status)
 
     for text in (job_table.table([asking]), job_text.full(asking), rows.job_row(asking).question.text):
         assert "Write: a.py" in text

@@ -9,7 +9,7 @@ from nacl.public import PrivateKey
 from orca_deploy import bundle
 from orca_fleet import FleetError
 from orca_fleet.views import changes
-from orca_fleet.web import addresses, rate_limit
+from orca_fleet.web import addresses, handovers, rate_limit
 from orca_fleet.web.sealing import GATEWAY, PAGE, Seal
 
 HEAVY = {"textual", "websockets", "segno"}
@@ -118,3 +118,12 @@ def test_a_line_in_a_hunk_is_never_taken_for_a_header():
         ("removed", "--- gone"),
         ("added", "+++ new\ufffd"),
     ]
+
+
+def test_a_handover_is_given_once_within_its_time_and_a_device_has_one():
+    kept = handovers.Handovers()
+    for name in ("first", "second"):
+        kept.put("phone", name, name.encode(), 0)
+    kept.put("tablet", "late", b"late", 0)
+    assert [kept.take(name, 1) for name in ("first", "second", "second")] == [None, b"second", None]
+    assert kept.take("late", handovers.KEPT_SECONDS) is None

@@ -15,7 +15,7 @@ from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 from orca_controller import app  # noqa: F401  (loads every service's descriptor)
 from orca_machine.daemon.paths import controller_paths
-from orca_proto.v1 import conversations_pb2, model_pb2, plans_pb2, watching_pb2
+from orca_proto.v1 import attachments_pb2, conversations_pb2, model_pb2, plans_pb2, watching_pb2
 from orca_proto.v1.watching_pb2_grpc import DevicesStub
 from tests.lab.gateway import Device, Gateway
 from tests.lab.lab import PROGRAM
@@ -25,11 +25,15 @@ READS = {
     *("Overview/Follow", "Controller/List", "Controller/ReadScreen", "Controller/ReadLog"),
     *("Results/Locate", "Results/Diff", "Plans/ListTasks", "Plans/ReadInbox", "Agents/ListPrompts"),
     *("Conversations/ReadTranscript", "Conversations/CountUsage", "Conversations/ListAccounts"),
-    *("Plans/CountLines", "PullRequests/ListPullRequests"),
+    *("Plans/CountLines", "PullRequests/ListPullRequests", "Results/ListChanges", "Results/ReadChange"),
 }
 STEERS = {
     *("Agents/Answer", "Agents/Prompt", "Agents/Interrupt", "Controller/Attach", "Controller/SendInput"),
-    *("Plans/ChangeTask", "Plans/Reply", "Agents/ChangePrompt"),
+    *("Plans/ChangeTask", "Plans/Reply", "Agents/ChangePrompt", "Results/MarkReviewed"),
+}
+LAUNCHES = {
+    *("Launching/Launch", "Launching/ListLaunchAgents", "Launching/ListBranches", "Launching/Propose"),
+    *("Controller/StopJobs", "Conversations/Resume", "Attachments/Upload"),
 }
 
 
@@ -104,7 +108,7 @@ def test_bad_tokens_frames_and_calls_are_refused_and_logged_and_touch_nobody_els
             assert bystander.call(method, job="job", **fields)["error"]["code"] == "not_allowed"
             gateway.logs(f"the call '{method}'")
         assert "Agents/Prompt is outside the scope viewer" in lab.cli("controller", "logs").out
-        assert "Expected `str`" in bystander.call("diff", job=5)["error"]["message"]
+        assert "Expected `str`" in bystander.call("changes", subject=5)["error"]["message"]
         bystander.call("terminal", job="job", size=[40, 20])
         assert bystander.hear(lambda said: "error" in said)["error"]["code"] == "not_allowed"
 
@@ -114,6 +118,11 @@ def test_bad_tokens_frames_and_calls_are_refused_and_logged_and_touch_nobody_els
         assert "revoked" in device.hear(lambda said: "closing" in said)["closing"]["message"]
         close_code(device)
         assert "revoked" in device.enter()["closing"]["message"]
+        for expiry in ("1ms", "5m"):
+            gateway.pair("viewer", "--name", "twice", "--expires", expiry)
+        assert (
+            lab.json("devices", "revoke", "twice")["devices"][0]["expires_at"] > lab.job("job")["observed_at"]
+        )
         assert "Did you mean tablet" in lab.error("devices", "revoke", "tablt", status=2)["hint"]
 
         for origin in ("http://elsewhere.example", "null", None):
@@ -174,6 +183,9 @@ def test_the_controller_itself_holds_a_device_to_its_scope(lab):
         "PullRequests",
         "Overview",
         "Devices",
+        "Launching",
+        "Attachments",
+        "Alerts",
     )
     every = [
         f"{name}/{each.name}"
@@ -196,9 +208,22 @@ def test_the_controller_itself_holds_a_device_to_its_scope(lab):
             assert allowed == READS | STEERS
             for name, request in (
                 ("Plans/ChangeTask", change(verb=change.CANCEL, task="a")),
-                ("Conversations/ChangeAccount", account(change=conversations_pb2.ACCOUNT_CHANGE_REMOVE)),
+                (
+                    "Conversations/ChangeAccount",
+                    account(change=conversations_pb2.ACCOUNT_CHANGE_REMOVE, force=True),
+                ),
+                ("Conversations/ChangeAccount", account(change=conversations_pb2.ACCOUNT_CHANGE_ADD)),
             ):
                 assert outcome(channel, ticket, name, request) == "not_allowed"
+        with admitted(channel, "SCOPE_LAUNCHER") as ticket:
+            refused = {name for name in every if outcome(channel, ticket, name) == "not_allowed"}
+            # With no repository in its grant, an empty request for these is refused too.
+            assert set(every) - refused == READS | STEERS | LAUNCHES - {
+                "Launching/Launch",
+                "Launching/ListBranches",
+            }
+            for_a_job = attachments_pb2.UploadFrame(open=attachments_pb2.UploadOpen(job="job"))
+            assert outcome(channel, ticket, "Attachments/Upload", for_a_job) == "not_allowed"
 
 
 def test_the_gateway_serves_its_own_files_over_tls_and_drops_a_page_that_misses_its_beats(lab):
@@ -206,8 +231,7 @@ def test_the_gateway_serves_its_own_files_over_tls_and_drops_a_page_that_misses_
     making = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*making.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
     assert "not a certificate and its key" in lab.error("web", "--tls-cert", key, status=2)["message"]
-    assert "at most a day" in lab.error("pair", "--expires", "2d", status=2)["message"]
-    assert "no gateway has run" in lab.cli("pair").err
+    assert "at most a day" in lab.error("pair", "--no-check", "--expires", "2d", status=2)["message"]
     hurried = (
         "from orca_fleet.web import session; session.BEAT_SECONDS = 0.5; "
         "from orca_fleet.commands.main import main; main()"
@@ -217,6 +241,7 @@ def test_the_gateway_serves_its_own_files_over_tls_and_drops_a_page_that_misses_
     )
     assert gateway.url == f"https://127.0.0.1:{gateway.port}/"
     assert "already in use" in lab.error("web", "--listen", str(gateway.port), status=1)["message"]
+    assert "trust a certificate that this machine does not" in lab.cli("pair").err
     trust = ssl.create_default_context(cafile=certificate)
 
     def get(path):

@@ -19,7 +19,7 @@ from orca_proto.errors import FleetError
 from orca_proto.v1.agent_calls_pb2 import PromptRequest
 from orca_proto.v1.attachments_pb2 import Attachment
 from orca_proto.v1.model_pb2 import JobRecord
-from orca_proto.v1.watching_pb2 import SCOPE_OPERATOR
+from orca_proto.v1.watching_pb2 import SCOPE_OPERATOR, DeviceView
 from orca_relay.jobs import attachments
 from orca_relay.paths import RelayPaths
 from tests.lab.agents import equip
@@ -65,10 +65,11 @@ def test_the_text_of_a_prompt_can_name_no_file_outside_its_jobs_folder(tmp_path)
         assert attachments.of_prompt(tmp_path / "own", text) == (text, [])
 
 
-def test_no_job_or_device_may_upload_and_no_device_may_name_an_upload():
-    assert not verbs.may_call(verbs.JOB | verbs.DEVICES, "Attachments/Upload")
-    assert scopes.allows(SCOPE_OPERATOR, "Agents/Prompt", PromptRequest(text="a"))
-    assert not scopes.allows(SCOPE_OPERATOR, "Agents/Prompt", PromptRequest(text="a", files=[Attachment()]))
+def test_no_job_or_operator_may_upload_and_no_operator_may_name_an_upload():
+    operator = DeviceView(scope=SCOPE_OPERATOR)
+    assert not verbs.may_call(verbs.JOB | verbs.Caller.OPERATOR | verbs.Caller.VIEWER, "Attachments/Upload")
+    assert scopes.allows(operator, "Agents/Prompt", PromptRequest(text="a"))
+    assert not scopes.allows(operator, "Agents/Prompt", PromptRequest(text="a", files=[Attachment()]))
 
 
 def test_a_file_that_changes_on_its_way_leaves_nothing(tmp_path):
