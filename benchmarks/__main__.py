@@ -16,6 +16,7 @@ from benchmarks import (
     history,
     hosts,
     panes,
+    phone,
     plans,
     plot,
     pull_requests,
@@ -54,6 +55,7 @@ MEASURES = {
     "joining": transfers.join_rows,
     "conversations": conversations.rows,
     "watching": watching.rows,
+    "phone": phone.rows,
     "hosts": hosts.rows,
     "history": history.rows,
 }
