@@ -262,10 +262,11 @@ def _permission_request(report: Report, payload: Json) -> Report | None:
 def _plan(payload: Json) -> Json:
     """The hook names only the plan's file, which is in the session's folder unless a setting moves it."""
     name = Path(str(lookup(payload, "tool_input", "plan_filename"))).name
-    project = Path(str(payload.get("transcript_path"))).parent.parent
-    path = project / Path(str(payload.get("session_id"))).name / "plans" / name
-    with contextlib.suppress(OSError, ValueError), no_links.opened(_ROOT, path) as file:
-        return {"plan": file.read(8 * QUESTION_LIMIT).decode(errors="replace")[: 2 * QUESTION_LIMIT]}
+    named = _CHAT_FILE.search(chat := str(payload.get("transcript_path")))
+    for session in Path(chat).parent.parent.glob(f"{named[1]}*") if named else []:
+        path = session / "plans" / name
+        with contextlib.suppress(OSError, ValueError), no_links.opened(_ROOT, path) as file:
+            return {"plan": file.read(8 * QUESTION_LIMIT).decode(errors="replace")[: 2 * QUESTION_LIMIT]}
     return {}
 
 
