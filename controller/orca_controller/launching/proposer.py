@@ -8,6 +8,7 @@ from orca_controller.launching.branches import publication_of
 from orca_controller.pull_requests.control import PullRequestControl
 from orca_controller.pull_requests.follower import Follower
 from orca_controller.pull_requests.forges import Forges
+from orca_controller.pull_requests.poller import pull_of
 from orca_controller.pull_requests.publications import Publications
 from orca_controller.pull_requests.publisher import Publisher, pushed_commit
 from orca_controller.replicas.catalog import Catalog
@@ -15,7 +16,9 @@ from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.forges import opening
 from orca_machine.forges.base import Proposal
+from orca_machine.git import pushing
 from orca_machine.git.run import some
+from orca_machine.git.transfer import Say
 from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError
 from orca_proto.v1.agents_pb2 import STATE_WAITING, STATE_WORKING
@@ -25,13 +28,10 @@ from orca_proto.v1.pull_requests_pb2 import PULL_OPEN, Publication, Route
 
 
 def _check_can_push(job: JobEntry, publication: Publication) -> None:
-    record, view = job.record, publication.pull_request
+    record = job.record
     is_busy = record.status.state in (STATE_WORKING, STATE_WAITING) or record.check.state == CHECK_RUNNING
     if is_busy and not job.exited:
         raise FleetError(Code.JOB_RUNNING, f"{record.name} is still working", "Nothing was pushed.")
-    if view.number and view.state != PULL_OPEN:
-        hint = f"`orca-fleet pr {record.name} --branch NEW-NAME` opens another."
-        raise FleetError(Code.FAILED, f"the pull request of {record.name} is no longer open", hint)
     if record.worktree.dirty and not (publication.branches or publication.route.remote.url):
         fault = f"{record.name} started from your uncommitted changes, which a push would publish"
         raise FleetError(Code.FAILED, fault, f"`orca-fleet pr {record.name} --dirty` allows that.")
@@ -65,6 +65,7 @@ class Proposer:
         publication = self.publications.add(given)
         async with self.publications.lock(publication):
             _check_can_push(job, publication)
+            await self._check_open(publication)
             route = await self._route(source, job, publication)
             if (hooks := route.rules.hooks) and not request.skip_hooks:
                 raise FleetError(
@@ -73,10 +74,13 @@ class Proposer:
                     f"Push without them, or run `orca-fleet pr {tree.name}` there. Nothing was pushed.",
                 )
             publication.route.CopyFrom(route)
+            is_first = not pushed_commit(publication)
             try:
                 await self._publish(publication, job, request)
             finally:
                 await self.publications.save(publication)
+            if is_first and not tree.dirty:
+                await self._note_extra(publication, job, answer.notices.append)
         if job.record.check.state == CHECK_FAILED:
             answer.notices.append(f"{job.record.name} has failed its check, and is pushed all the same")
         given.MergeFrom(Publication(route=publication.route, pull_request=publication.pull_request))
@@ -86,6 +90,23 @@ class Proposer:
             del given.route.rules.hooks[:]
         answer.pull_request.CopyFrom(await self.control.save_pull_request(given))
         return answer
+
+    async def _check_open(self, publication: Publication) -> None:
+        """Asks the forge, since work that is pushed just after a merge would reach nobody."""
+        if not publication.pull_request.number:
+            return
+        look = await opening.look_at(await self.forges.forge(publication), pull_of(publication))
+        if look.view.state != PULL_OPEN:
+            name = publication.name
+            hint = f"`orca-fleet pr {name} --branch NEW-NAME` opens another. Nothing was pushed."
+            raise FleetError(Code.FAILED, f"the pull request of {name} is no longer open", hint)
+
+    async def _note_extra(self, publication: Publication, job: JobEntry, notice: Say) -> None:
+        remotes, tree = await self.forges.remotes(publication), job.record.worktree
+        base_commit = await self.publisher.fetch_base(publication, remotes)
+        where = f"{remotes.base.name}/{publication.route.base}"
+        for start in await remotes.git.present([tree.base]):
+            await pushing.note_extra(remotes.git, start, [base_commit], where, notice)
 
     async def _route(self, source: LaunchRepository, job: JobEntry, publication: Publication) -> Route:
         """The one that it has had, or else one like the repository's."""

@@ -111,9 +111,8 @@ class Logins:
                 f"Sign out in {agent.id} itself.",
             )
         if await self._has_conversations(agent, name) and not force:
-            raise FleetError(
-                Code.UNSAVED_WORK, f"the account {name} holds conversations", "--force deletes them with it."
-            )
+            hint = "`orca-fleet accounts remove --force` deletes them with it."
+            raise FleetError(Code.UNSAVED_WORK, f"the account {name} holds conversations", hint)
         if jobs := " ".join(self._jobs_using(agent, name)):
             raise FleetError(
                 Code.JOB_RUNNING, f"the account {name} is in use", f"`orca-fleet stop {jobs}` frees it."

@@ -154,6 +154,22 @@ def test_it_takes_an_issue_to_a_pull_request_and_skips_hooks_only_when_told(lab,
 
 
 @pytest.mark.extended
+def test_it_tells_of_your_commits_that_go_along_and_pushes_nothing_after_a_merge(lab, planner, gitea, pair):
+    repo = forges.publish(lab, gitea)
+    lab.commit({"mine": "not pushed\n"})
+    device = pair()
+    job, _ = device.start("fix", "echo fixed >refund.py")
+    assert "builds on 1 commit that origin/main lacks" in device.result("propose", job=job.id)
+    (pull,) = repo.pulls()
+
+    planner.fleet.prompt(job.id, "RUN echo more >>refund.py")
+    planner.fleet.wait(job.id, timeout=60)
+    repo.merge(pull["number"])
+    assert "no longer open" in device.error("propose", job=job.id)["message"]
+    assert lab.git("show", "orca/fix:refund.py", cwd=repo.folder) == "fixed"
+
+
+@pytest.mark.extended
 def test_a_submodule_is_fetched_at_the_commit_that_the_remotes_branch_pins(lab, planner, pair):
     lab.git("clone", "--quiet", "--bare", ".", library := lab.laptop / "library.git")
     lab.git("-c", "protocol.file.allow=always", "submodule", "add", "--quiet", library, "lib")
