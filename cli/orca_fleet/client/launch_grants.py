@@ -33,8 +33,13 @@ async def _checkout(repo: str | None) -> Checkout:
     if repositories.on_a_host(repo):
         hint = "Name a checkout on this machine."
         raise FleetError(Code.BAD_INPUT, f"a device cannot start from a clone on a host, as {repo} is", hint)
-    if not (checkout := await checkouts.find(repo)):
-        raise checkouts.outside_a_repository("Name the launcher's repositories with --repo PATH.")
+    hint = "Name the launcher's repositories with --repo PATH."
+    try:
+        checkout = await checkouts.find(repo)
+    except FleetError as error:
+        raise FleetError(error.code, error.message, hint if repo else error.hint) from None
+    if not checkout:
+        raise checkouts.outside_a_repository(hint)
     return checkout
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from orca_fleet.client import convert
@@ -13,7 +13,9 @@ from orca_fleet.client.models.results import Comparison, Diff
 from orca_fleet.client.part import Part, internal
 from orca_fleet.client.starting import StartCalls
 from orca_fleet.client.text import PlainText
+from orca_machine.git.run import some
 from orca_proto.errors import Code, FleetError
+from orca_proto.loss_kinds import LossKind
 from orca_proto.names import as_bytes
 from orca_proto.v1 import code_pb2 as api
 
@@ -26,6 +28,12 @@ def _seconds(job: Job) -> float | None:
     """From its start to its exit, or to the end of its last turn."""
     end = job.state_since if job.agent and job.state == "done" else job.exited_at
     return max(0, (end - job.started_at).total_seconds()) if end and job.started_at else None
+
+
+def not_in_a_diff(staying: Iterable[api.Loss]) -> str:
+    """The work that no commit holds. Nobody looks for ignored files in a diff."""
+    lacking = (each for each in staying if each.kind != LossKind.IGNORED)
+    return "; ".join(f"{each.kind} ({some(each.names, each.count)})" for each in lacking)
 
 
 @dataclass
@@ -83,6 +91,8 @@ class ResultCalls(Part):
             request.since = api.START_REVIEW
         async with self.connection.stream(self.connection.results.Diff, request) as parts:
             async for part in parts:
+                if missing := not_in_a_diff(part.staying):
+                    self.connection.notice(f"the diff of {job} lacks {missing}")
                 yield convert.diff(part)
 
     async def compare(

@@ -32,7 +32,9 @@ class UnderReview:
 
 
 def prompt(remarks: Sequence[Remark]) -> str:
-    parts = [f"I have reviewed your work. Deal with each of my comments. {quoting.HOW_QUOTED}"]
+    parts = ["I have reviewed your work. Deal with each of my comments."]
+    if any("@" in each.code for each in remarks):
+        parts[0] += f" {quoting.HOW_QUOTED}"
     for each in remarks:
         parts.append(f"On {quoting.place(each)}\n{each.text}" if each.path else each.text)
     return "\n\n".join(parts)

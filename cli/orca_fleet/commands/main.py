@@ -80,6 +80,7 @@ def _run(cli: Invocation) -> int:
         cli.json = "--json" in itertools.takewhile(lambda word: word != "--", sys.argv)
         path = getattr(getattr(error, "ctx", None), "command_path", "orca-fleet")
         message = error.format_message() if hasattr(error, "format_message") else str(error)
+        message = message.replace(": Value error, ", ": ")
         message = re.sub(r"(?<=://)[^\s)]+", "...", message)  # a URL that lacks its flag may hold a password
         return cli.fail(
             FleetError(Code.BAD_INPUT, message or "Missing command.", f"`{path} --help` has the usage.")

@@ -146,6 +146,8 @@ async def _pair(
     doubt = "" if no_check else await _check_link(page, state)
     grant = None
     if scope == "launcher":
+        for each in host or []:  # before any code is sent
+            await cli.fleet.host(each)
         grant = await launch_grants.make(cli.fleet.connection, repo or [], host or [])
     invitation = await registry.invite(scope, name, seconds, grant, request_id)
     invited, address = device(invitation.device), link(page, invitation)

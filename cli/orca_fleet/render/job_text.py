@@ -14,10 +14,10 @@ from orca_fleet.client.outcomes import (
 )
 from orca_fleet.render import layout, pull_request_text
 from orca_fleet.render.layout import age, cell, fields, joined, when
-from orca_fleet.render.short_paths import shortened
 from orca_machine.processes import Finding
 from orca_proto.names import printable
 from orca_proto.questions import headline
+from orca_proto.short_paths import shortened
 
 _SOURCES = {
     "hook": "its hooks",
@@ -48,9 +48,9 @@ def _after_reboot(job: Job) -> str | None:
 def _doing(job: Job) -> str:
     """What a running job is doing, in a few words."""
     if job.question:
-        asked = headline(job.question.kind, shortened(job, job.question.text))
+        asked = headline(job.question.kind, shortened(folder_of(job), job.question.text))
         return asked if len(asked) <= _MOST_ASKED else asked[:_MOST_ASKED] + "…"
-    tool = job.tool and shortened(job, job.tool)
+    tool = job.tool and shortened(folder_of(job), job.tool)
     said = {"working": tool or job.prompt, "blocked": job.state_reason, "done": job.last_message}
     doing = "interrupted" if job.interrupted else said.get(job.state or "") or job.prompt
     doing = f"until {when(job.resets_at)}: {doing}" if job.resets_at else doing
@@ -64,6 +64,10 @@ def _doing(job: Job) -> str:
 
 def _moving(lease: Lease) -> str | None:
     return f"moving to {lease.target}: {lease.handoff.replace('_', ' ')}" if lease.handoff else None
+
+
+def folder_of(job: Job) -> str:
+    return (job.worktree.path if job.worktree else job.cwd) or ""
 
 
 def detail(job: Job) -> str:
@@ -156,7 +160,7 @@ def last_words(ended: Job) -> str | None:
 
 def beyond_row(ended: Job, row: str) -> list[str]:
     """The lines that say why an agent has stopped, and that its row in a table has no room for."""
-    asked = shortened(ended, ended.question.text) if ended.question else ""
+    asked = shortened(folder_of(ended), ended.question.text) if ended.question else ""
     is_in_row = len(asked) <= layout.LEAST_DETAIL and asked in row
     texts = [
         "" if is_in_row else asked,
@@ -194,8 +198,8 @@ def _status_fields(shown: Job) -> dict[str, object]:
             f"{each['from']} to {each['to']}: {each['reason']}" for each in shown.downgrades
         ),
         "state": shown.state and f"{shown.state}{interrupted} since {when(shown.state_since)}{doubt}",
-        "because": shown.state and f"{shortened(shown, shown.state_reason or '')} (from {source})",
-        "asks": shown.question and shortened(shown, shown.question.text),
+        "because": shown.state and f"{shortened(folder_of(shown), shown.state_reason or '')} (from {source})",
+        "asks": shown.question and shortened(folder_of(shown), shown.question.text),
         "options": options(shown.question),
         "to answer": _how_to_answer(shown),
         "prompt": None if shown.prompt == _next_prompt(shown) else shown.prompt,
@@ -205,7 +209,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "check": shown.check and shown.check.command,
         "checked": _check(shown.check),
         "model": shown.model,
-        "tool": shown.tool and shortened(shown, shown.tool),
+        "tool": shown.tool and shortened(folder_of(shown), shown.tool),
         "subagents": "\n".join(f"{each.kind or each.id}: {each.state}" for each in shown.subagents),
         "background": "\n".join(shown.background),
         "limit resets": when(shown.resets_at),
@@ -215,7 +219,7 @@ def _status_fields(shown: Job) -> dict[str, object]:
         "taken over by": shown.successor,
         "last message": shown.last_message,
         "history": "\n".join(
-            f"{when(each.at)}  {each.state or '-':<7}  {cell(shortened(shown, each.reason))}"
+            f"{when(each.at)}  {each.state or '-':<7}  {cell(shortened(folder_of(shown), each.reason))}"
             for each in shown.state_history[-5:]
         ),
     }

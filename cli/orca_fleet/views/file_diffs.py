@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import msgspec
 
 from orca_fleet.client.connection import Connection
+from orca_fleet.client.results import not_in_a_diff
 from orca_fleet.views.review import spelled_out
 from orca_proto import plurals
 from orca_proto.names import printable, shown
@@ -42,7 +43,7 @@ class FileRow(msgspec.Struct, kw_only=True, omit_defaults=True):
     path: str
     # Empty unless it was renamed.
     old_path: str = ""
-    # "added", "deleted", "renamed", or empty.
+    # Such as "added, binary", "renamed" or "now executable". It is empty if only its lines have changed.
     status: str = ""
     added: int
     removed: int
@@ -77,9 +78,10 @@ class Hunks:
 def file_row(file: api.ChangedFile) -> FileRow:
     blobs, old, new = file.blobs, file.old_mode, file.new_mode
     status = "renamed" if file.old_path else "added" if not old else "deleted" if not new else ""
-    notes = []
+    notes, kind = [], ""
     if old and new and old != new:
         notes.append(f"It was {_MODES.get(old, old)}, and is now {_MODES.get(new, new)}.")
+        kind = f"now {_MODES.get(new, new)}"
     elif not old and new != "100644":
         notes.append(f"It is {_MODES.get(new, new)}.")
     is_submodule = _SUBMODULE in (old, new)
@@ -87,13 +89,14 @@ def file_row(file: api.ChangedFile) -> FileRow:
         notes.append(f"From {blobs.before[:12] or 'nothing'} to {blobs.after[:12] or 'nothing'}.")
     elif not file.HasField("added"):
         notes.append("It is binary, and is not shown.")
+        kind = kind or "binary"
     elif not file.added and not file.removed:
         notes.append("Its content is the same." if old and new else "It is empty.")
     changed = 0 if is_submodule else file.added + file.removed
     return FileRow(
         path=spelled_out(file.path),
         old_path=spelled_out(file.old_path),
-        status=status,
+        status=", ".join(filter(None, (status, kind))),
         added=file.added,
         removed=file.removed,
         notes=notes,
@@ -109,6 +112,8 @@ def left_out(result: api.Result) -> list[str]:
         notices.append(
             f"Git is in the middle of a {result.unfinished} there. This is the work from before it."
         )
+    if missing := not_in_a_diff(result.staying):
+        notices.append(f"These are only on the host, and are not shown: {missing}")
     if result.incomplete:
         count = plurals.count(len(result.incomplete), "task")
         notices.append(f"This lacks the work of {count}: {', '.join(result.incomplete[:10])}")

@@ -1,10 +1,13 @@
 """One row for each job, host, plan and message. The dashboard and the page show the same rows."""
 
+import contextlib
 import shlex
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+
+import msgspec
 
 from orca_fleet.client import outcomes
 from orca_fleet.client.models.conversations import Block
@@ -15,9 +18,10 @@ from orca_fleet.client.models.pull_requests import PullRequest
 from orca_fleet.client.models.report import Report
 from orca_fleet.render import conversation_text, job_text, pull_request_text, report_text
 from orca_fleet.render.layout import joined
-from orca_fleet.render.short_paths import shortened
 from orca_fleet.views import questions
+from orca_proto import tool_calls
 from orca_proto.names import printable
+from orca_proto.short_paths import shortened
 
 # More than any screen shows on one line.
 _DETAIL_LIMIT = 300
@@ -160,7 +164,7 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         if job.state == "done" and job.delivery == "queued" and job.delivery_reason:
             category, word, detail = "blocked", "prompt waits", job.delivery_reason
         if (asked := job.question) and job.agent:  # a command that reports a question takes no answer
-            text = printable(shortened(job, asked.text))
+            text = printable(shortened(job_text.folder_of(job), asked.text))
             question = questions.as_form(asked, text, list(map(line, asked.options)))
     elif job.verdict == "exited":
         category = "failed" if outcomes.has_failed(job) else "exited"
@@ -230,6 +234,8 @@ def _work(job: Job) -> Work:
 
 def receipt(prompted: Job) -> str:
     why = f": {line(prompted.delivery_reason)}" if prompted.delivery_reason else ""
+    if prompted.delivery == "started":
+        return f"{prompted.name} has the prompt"
     return f"The prompt for {prompted.name} is {prompted.delivery}{why}"
 
 
@@ -355,6 +361,8 @@ class BlockRow:
     # The same for a tool's call and its result.
     key: str = ""
     tool: str = ""
+    # What a tool's call is about, such as its file.
+    gist: str = ""
     # The next block goes on where this one ends.
     partial: bool = False
 
@@ -362,10 +370,20 @@ class BlockRow:
 # Enough of a tool's input or output, or of a thought, to recognise it. `orca-fleet transcript` has the rest.
 _ASIDE_LIMIT = 1500
 _TEXT_LIMIT = 20_000
+_GIST_LIMIT = 200
 
 
-def block_row(block: Block) -> BlockRow:
+def block_row(block: Block, folder: str = "") -> BlockRow:
+    """Paths in a tool's call are given from `folder`."""
     kind: str
+    text, gist = block.text, ""
+    if block.type == "tool_call":
+        gist = text
+        with contextlib.suppress(msgspec.DecodeError):  # some tools take plain text
+            given = msgspec.json.decode(text, type=dict[str, object])
+            text = tool_calls.describe("", given)
+            gist = str(tool_calls.main_argument(given) or text)
+        text, gist = shortened(folder, text), line(shortened(folder, gist)[:_GIST_LIMIT])
     if block.type == "text":
         kind, limit = block.role or "assistant", _TEXT_LIMIT
     else:
@@ -373,9 +391,10 @@ def block_row(block: Block) -> BlockRow:
     return BlockRow(
         kind=kind,
         label=line(conversation_text.label(block)),
-        text=printable(block.text[:limit]),
-        cut=max(0, len(block.text) - limit),
+        text=printable(text[:limit]),
+        cut=max(0, len(text) - limit),
         key=line(block.key),
         tool=line(block.tool) if block.type == "tool_call" else "",
+        gist=gist,
         partial=block.partial,
     )

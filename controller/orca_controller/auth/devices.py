@@ -150,7 +150,7 @@ class DeviceRegistry:
         """`hosts` are those of a launcher."""
         if not 0 < request.seconds <= _LONGEST_INVITATION:
             raise FleetError(
-                Code.BAD_INPUT, "a pairing link lasts some time, and at most a day", "Change --expires."
+                Code.BAD_INPUT, "a pairing link has to last more than 0s and at most 1d", "Change --expires."
             )
         device_id = self._requests.derive(request.request_id, "device")[:12]
 

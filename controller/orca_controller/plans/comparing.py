@@ -38,6 +38,8 @@ class Comparer:
         result, compared, is_since_review = await self._compare(request)
         if request.HasField("since"):
             yield api.DiffPart(result=result, since_review=is_since_review)
+        if result.staying:
+            yield api.DiffPart(staying=result.staying)
         async for part in diffs.diff(compared, patch=request.patch, paths=request.paths, flow=packs.Flow()):
             yield part
 

@@ -580,6 +580,7 @@ class DiffPart(_message.Message):
     PATCH_FIELD_NUMBER: _builtins.int
     RESULT_FIELD_NUMBER: _builtins.int
     SINCE_REVIEW_FIELD_NUMBER: _builtins.int
+    STAYING_FIELD_NUMBER: _builtins.int
     patch: _builtins.bytes
     since_review: _builtins.bool
     @_builtins.property
@@ -588,6 +589,10 @@ class DiffPart(_message.Message):
     def result(self) -> Global___Result:
         """In a first part of their own, where the request has a `since`: the work, and whether a review was found."""
 
+    @_builtins.property
+    def staying(self) -> _containers.RepeatedCompositeFieldContainer[Global___Loss]:
+        """As in Result, and in a part of its own."""
+
     def __init__(
         self,
         *,
@@ -595,10 +600,11 @@ class DiffPart(_message.Message):
         patch: _builtins.bytes = ...,
         result: Global___Result | None = ...,
         since_review: _builtins.bool = ...,
+        staying: _abc.Iterable[Global___Loss] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["result", b"result"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "patch", b"patch", "result", b"result", "since_review", b"since_review"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["files", b"files", "patch", b"patch", "result", b"result", "since_review", b"since_review", "staying", b"staying"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

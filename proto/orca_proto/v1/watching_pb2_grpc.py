@@ -183,7 +183,7 @@ class DevicesServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Announce(self, request, context):
-        """A gateway's address, for the links of pairings and alerts from then on.
+        """A gateway's address, for the links of pairings and alerts from then on, unless the controller runs one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -70,7 +70,7 @@ class DevicesStub:
     RevokeDevice: _grpc.UnaryUnaryMultiCallable[_model_pb2.Text, _watching_pb2.DeviceView]
     """By id, the start of one, or name."""
     Announce: _grpc.UnaryUnaryMultiCallable[_model_pb2.Text, _model_pb2.Empty]
-    """A gateway's address, for the links of pairings and alerts from then on."""
+    """A gateway's address, for the links of pairings and alerts from then on, unless the controller runs one."""
     ReadGateway: _grpc.UnaryUnaryMultiCallable[_model_pb2.Empty, _watching_pb2.GatewayState]
     StartGateway: _grpc.UnaryUnaryMultiCallable[_watching_pb2.GatewaySettings, _watching_pb2.GatewayState]
     """The controller runs a gateway from now on, in place of any that it has. Answers once that listens."""
@@ -91,7 +91,7 @@ class DevicesAsyncStub(DevicesStub):
     RevokeDevice: _aio.UnaryUnaryMultiCallable[_model_pb2.Text, _watching_pb2.DeviceView]  # type: ignore[assignment]
     """By id, the start of one, or name."""
     Announce: _aio.UnaryUnaryMultiCallable[_model_pb2.Text, _model_pb2.Empty]  # type: ignore[assignment]
-    """A gateway's address, for the links of pairings and alerts from then on."""
+    """A gateway's address, for the links of pairings and alerts from then on, unless the controller runs one."""
     ReadGateway: _aio.UnaryUnaryMultiCallable[_model_pb2.Empty, _watching_pb2.GatewayState]  # type: ignore[assignment]
     StartGateway: _aio.UnaryUnaryMultiCallable[_watching_pb2.GatewaySettings, _watching_pb2.GatewayState]  # type: ignore[assignment]
     """The controller runs a gateway from now on, in place of any that it has. Answers once that listens."""
@@ -133,7 +133,7 @@ class DevicesServicer(metaclass=_abc_1.ABCMeta):
         request: _model_pb2.Text,
         context: _ServicerContext,
     ) -> _typing.Union[_model_pb2.Empty, _abc.Awaitable[_model_pb2.Empty]]:
-        """A gateway's address, for the links of pairings and alerts from then on."""
+        """A gateway's address, for the links of pairings and alerts from then on, unless the controller runs one."""
 
     @_abc_1.abstractmethod
     def ReadGateway(

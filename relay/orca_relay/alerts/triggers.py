@@ -10,6 +10,7 @@ import msgspec
 from orca_machine import processes
 from orca_proto import follow_ups, plan_endings, request_ids
 from orca_proto.names import printable
+from orca_proto.short_paths import shortened
 from orca_proto.v1 import model_pb2 as model
 from orca_proto.v1.agents_pb2 import SOURCE_EXIT, STATE_BLOCKED, STATE_DONE, STATE_WAITING, StateChange
 from orca_proto.v1.alerts_pb2 import AlertRule, FleetAlert
@@ -278,7 +279,7 @@ def _of_state(job: JobRecord, change: StateChange, at: float, *, is_current: boo
     status, (event, headline) = job.status, _EVENTS[change.state]
     asked = status.question if is_current and status.question.id else None
     said = status.last_message if is_current and change.state == STATE_DONE else ""
-    text = (asked and asked.text) or said or change.reason
+    text = (asked and shortened(job.worktree.path or job.cwd, asked.text)) or said or change.reason
     alert = _about(job, event, f"{change.at} {asked.id if asked else ''}", at, headline, text)
     if asked:
         alert.question = Question(asked.id, asked.kind, plain(asked.text), list(map(plain, asked.options)))

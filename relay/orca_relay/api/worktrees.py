@@ -121,7 +121,9 @@ class WorktreesServicer(Servicer):
 
     @over_link
     async def Diff(self, request: api.DiffRequest, call: Call) -> None:
-        compared = await results.to_compare(self.worktrees, request.worktree.id)
+        compared, result = await results.to_compare(self.worktrees, request.worktree.id)
+        if result.staying:
+            await call.write(api.DiffPart(staying=result.staying))
         parts = diffs.diff(compared, patch=request.patch, paths=request.paths, flow=Flow(call.credit))
         async with contextlib.aclosing(parts):
             async for part in parts:

@@ -22,7 +22,7 @@ async def take(worktrees: Worktrees, worktree: Worktree, message: str = "") -> C
     return captured
 
 
-async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
+async def to_compare(worktrees: Worktrees, worktree_id: str) -> tuple[list[Compared], Result]:
     async with worktrees.locked(worktree_id) as worktree:
         captured = await take(worktrees, worktree)
     compared = []
@@ -33,7 +33,7 @@ async def to_compare(worktrees: Worktrees, worktree_id: str) -> list[Compared]:
             base = await each.history.base_of(each.files, start)
         if each.files != base:
             compared.append(Compared(git, base, each.files, each.source.prefix))
-    return compared
+    return compared, captured.result
 
 
 async def to_fetch(worktrees: Worktrees, worktree_id: str) -> Result:

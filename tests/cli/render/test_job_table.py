@@ -7,8 +7,8 @@ from rich.cells import cell_len
 
 from orca_fleet.client import convert
 from orca_fleet.render import job_table, job_text, layout
-from orca_fleet.render.short_paths import shortened
 from orca_fleet.views import rows
+from orca_proto.short_paths import shortened
 from orca_proto.v1 import controller_pb2
 
 TOP = "/home/me/.orca/worktrees/fix"
@@ -80,7 +80,7 @@ def test_no_row_is_wider_than_the_terminal(name, host, prompt, width):
     ],
 )
 def test_a_path_is_shortened_only_where_it_then_names_the_same_file(text, wanted):
-    assert shortened(job("fix", worktree=TREE), text.replace("@", TOP)) == (wanted or text).replace("@", TOP)
+    assert shortened(TOP, text.replace("@", TOP)) == (wanted or text).replace("@", TOP)
 
 
 def test_ps_show_and_top_have_short_paths_and_the_model_keeps_whole_ones():

@@ -10,6 +10,7 @@ from tests.lab import forges, images
 from tests.lab.agents import equip
 from tests.lab.browser import Browser, WebKit
 from tests.lab.ntfy import Ntfy
+from tests.lab.waiting import eventually
 
 FILES = {
     f"app/view_{number}.py": f"def view(request):\n    return render({number})\n" for number in range(14)
@@ -59,6 +60,7 @@ def test_an_agent_is_started_answered_reviewed_and_proposed(lab, model, gitea, t
         browser.sees("<img src=x", ".assistant")
         browser.sees(EDIT, "summary")
         assert not browser.texts("main img, .conversation a") and browser.audit() == []
+        (tree,) = big.home.glob(".orca-fleet/*/worktrees/*")
         browser.open(alert)
         browser.sees("no longer open")
 
@@ -92,6 +94,22 @@ def test_an_agent_is_started_answered_reviewed_and_proposed(lab, model, gitea, t
         browser.tap("Resume")
         browser.sees("41 passed", ".assistant")
         browser.sees("done", ".heading")
+
+        file = f"{tree}/app/view_9.py"
+        edit = {"file_path": file, "old_string": "respond(9)", "new_string": "reply(9)"}
+        model.script["Once more"] = (
+            f"CALL Read {json.dumps({'file_path': file})}\nCALL Edit {json.dumps(edit)}"
+        )
+        browser.type("textarea", "Once more")
+        browser.tap("Send")
+        browser.sees("-respond(9)", ".question .removed")
+        browser.sees("+reply(9)", ".question .added")
+        browser.sees("Read app/view_9.py", "summary")
+        eventually(lambda: "Edit: app/view_9.py" in [each["message"][:19] for each in ntfy.messages()])
+        assert browser.audit() == []
+        browser.tap("Deny", ".question button")
+        browser.sees("Request interrupted", ".aside")
+        assert browser.texts(".user")[-1] == "Once more"
     assert lab.controller_pid() is None
     server.link.restore()
     lab.cli("controller", "stop")

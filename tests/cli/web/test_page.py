@@ -201,7 +201,7 @@ def test_a_dead_link_says_so_keeps_the_draft_and_takes_it_once(lab, big, fakes, 
     browser.tap("Send")
     browser.sees("nothing was sent")
     phone.restore()
-    browser.sees("done", ".heading")
+    browser.sees("done", ".heading .badge")
     browser.tap("Send")
     eventually(lambda: fakes.told("fake")[1:] == ["First", "Only once", "Later"], lambda: fakes.told("fake"))
 

@@ -82,7 +82,7 @@ def test_a_diff_is_whole_follows_its_job_and_takes_comments(lab, planner, browse
     browser.sees("updated", ".title")
     assert browser.script(AT_THE_TOP) == ["src/app.py"] * 2
     browser.tap("Send 2 comments")
-    browser.sees("The prompt for tidy")
+    browser.sees("tidy has the prompt")
     planner.fleet.wait("tidy", timeout=60)
     told = planner.told("tidy")[1].replace("\r", "\n")
     assert "src/app.py:9, the line:\n>     return value * 3\nWhy times?" in told and "Keep this" in told
@@ -92,10 +92,53 @@ def test_a_diff_is_whole_follows_its_job_and_takes_comments(lab, planner, browse
     planner.fleet.prompt("tidy", "RUN sed -i 's/value . 3$/value + 3/' src/app.py")
     browser.sees("1 file", ".summary")
     eventually(lambda: browser.texts(".removed .text") == ["    return value * 3"])
+    browser.tap("Chat", "a")
     browser.tap("Stop")
     browser.tap("Stop", "dialog button")
     browser.sees("exited", ".heading")
     assert browser.errors() == []
+
+
+@pytest.mark.extended
+def test_a_comment_keeps_its_line_and_a_review_counts_only_what_was_in_view(lab, planner, browser):
+    same = "".join(f"step_{number}()\nreturn\n" for number in range(100))
+    lab.commit({"orca-fleet.toml": f'env.TOLD = "{lab.laptop}/told"', "a.py": "a\n", "b.py": same})
+    tree = Path(planner.fleet.run(agent="fake", prompt="See __init__.py", name="fix").worktree.path)
+    planner.fleet.wait("fix", timeout=60)
+    (tree / "a.py").write_text("one\n" * 100)
+    (tree / "b.py").write_text(same.replace("step_50()", "step_50(1)"))
+    (tree / "c.py").write_text("two\n" * 100)
+    lab.git("init", "--quiet", tree / "inner")
+    (tree / "inner/work.py").write_text("lost\n")
+    assert "lacks nested repositories (inner" in lab.cli("diff", "fix").err
+
+    gateway = Gateway(lab)
+    browser.open(gateway.pair("operator"))
+    browser.tap("fix", "a")
+    browser.sees("See __init__.py", ".user")
+    browser.tap("Changes", "a")
+    browser.sees("not shown: nested repositories (inner")
+    browser.tap("b.py", ".file-list button")
+    browser.tap("More context", "[id*='b.py'] button")
+    browser.tap("84", "[id*='b.py'] button.number")
+    browser.driver.switch_to.active_element.send_keys("This one")
+    browser.tap("\u00d7")
+    browser.tap("Cancel", "dialog button")
+    browser.driver.refresh()
+    browser.sees("step_50(1)", ".added")
+    browser.sees("line 84 of b.py")
+
+    gateway.stop()
+    browser.sees("cannot be reached")
+    (tree / "a.py").write_text("one\n" * 99 + "unseen\n")
+    browser.tap("c.py", ".file-list button")
+    Gateway(lab, port=gateway.port)
+    browser.sees("updated", "[id*='a.py'] .title")
+    browser.tap("Send 1 comment")
+    browser.sees("fix has the prompt")
+    planner.fleet.wait("fix", timeout=60)
+    assert "b.py:84," in planner.told("fix")[1]
+    assert "+unseen" in lab.cli("diff", "fix", "--since-review").out
 
 
 @pytest.mark.extended

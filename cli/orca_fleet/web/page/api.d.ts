@@ -201,6 +201,7 @@ export interface BlockRow {
   cut: number;
   key: string;
   tool: string;
+  gist: string;
   partial: boolean;
 }
 

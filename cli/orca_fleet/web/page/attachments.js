@@ -11,9 +11,21 @@ import { el, explain, prose } from "./view.js";
 // So much is on its way at once: enough to fill a phone's link, and little for a tap to wait behind.
 const PIECE_BYTES = 64 << 10;
 const WINDOW_BYTES = 4 * PIECE_BYTES;
+const THUMBNAIL_PIXELS = 132;
 
 /** Those that are under way or have failed. @type {Set<Upload>} */
 const uploads = new Set();
+
+/** Of the photos that were chosen since the page was loaded, by name and size. @type {Map<string, ImageBitmap>} */
+const thumbnails = new Map();
+
+/** @param {{name: string, size: number}} file */
+function thumbnail({ name, size }) {
+  const image = thumbnails.get(`${size} ${name}`);
+  const ref = (/** @type {HTMLCanvasElement | null} */ canvas) =>
+    image && canvas?.getContext("2d")?.drawImage(image, 0, 0);
+  return image && el("canvas", { ref, width: image.width, height: image.height, "aria-hidden": true });
+}
 
 /** @param {number} bytes */
 const amount = (bytes) => (bytes < 1e6 ? `${Math.ceil(bytes / 1e3)} kB` : `${Math.ceil(bytes / 1e5) / 10} MB`);
@@ -65,6 +77,11 @@ export function attach(draft, files) {
       const upload = { key: draft.key, file, sent: 0, failure: "", cancel: () => {} };
       uploads.add(upload);
       send(draft, upload);
+      if (file.type.startsWith("image/"))
+        createImageBitmap(file, { resizeWidth: THUMBNAIL_PIXELS }).then(
+          (image) => thumbnails.set(`${file.size} ${file.name}`, image) && refresh(),
+          () => {}, // the browser cannot show it, and the agent may still read it
+        );
     }
   }
 }
@@ -88,20 +105,21 @@ export function attachButton(draft, label) {
 
 /** @param {Draft} draft */
 export function attachedFiles(draft) {
-  /** @param {string} name @param {Child} status @param {() => void} remove @param {Child} [more] */
-  const row = (name, status, remove, more) =>
+  /** @param {{name: string, size: number}} file @param {Child} status @param {() => void} remove @param {Child} [more] */
+  const row = (file, status, remove, more) =>
     el(
       "li",
-      el("span", name, " ", el("small", status)),
+      thumbnail(file),
+      el("span", file.name, " ", el("small", status)),
       more,
       el(
         "button",
-        { type: "button", "aria-label": `Remove ${name}`, disabled: draft.isSending, onClick: remove },
+        { type: "button", "aria-label": `Remove ${file.name}`, disabled: draft.isSending, onClick: remove },
         "\u00d7",
       ),
     );
   const kept = draft.value.files.map((file) =>
-    row(file.name, amount(file.size), () => draft.change({ files: draft.value.files.filter((each) => each !== file) })),
+    row(file, amount(file.size), () => draft.change({ files: draft.value.files.filter((each) => each !== file) })),
   );
   const others = unfinished(draft).map((upload) => {
     const { file, sent, failure } = upload;
@@ -111,12 +129,7 @@ export function attachedFiles(draft) {
       refresh();
     };
     const again = failure && el("button", { type: "button", onClick: () => send(draft, upload) }, "Try again");
-    return row(
-      file.name,
-      failure ? prose(failure) : `${Math.floor((100 * sent) / (file.size || 1))}% sent`,
-      remove,
-      again,
-    );
+    return row(file, failure ? prose(failure) : `${Math.floor((100 * sent) / (file.size || 1))}% sent`, remove, again);
   });
   return kept.length + others.length > 0 && el("ul.files", kept, others);
 }

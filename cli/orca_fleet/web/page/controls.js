@@ -137,11 +137,14 @@ export function composer(draft, label, send, { before, after, isHeld = false } =
     value: draft.value.text,
     placeholder: label,
     "aria-label": label,
+    required: true,
     readOnly: draft.isSending,
     onInput: (event) => draft.change({ text: event.currentTarget.value }),
     onKeyDown: (event) => {
       const isPlain = event.key === "Enter" && !event.shiftKey && !event.isComposing;
-      if (isPlain && !matchMedia("(pointer: coarse)").matches) onSubmit(event);
+      if (!isPlain || matchMedia("(pointer: coarse)").matches) return;
+      event.preventDefault();
+      event.currentTarget.form.requestSubmit();
     },
   });
   const button = el(

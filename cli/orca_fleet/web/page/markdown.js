@@ -14,6 +14,7 @@ const PLAIN_TAGS = ["p", "ul", "ol", "li", "blockquote", "em", "strong", "s", "t
 /** @param {Token} token @param {Child[]} children */
 function container(token, children) {
   if (token.hidden) return children;
+  if (token.markup === "__") return ["__", children, "__"]; // far more often a name, as in __init__.py
   if (PLAIN_TAGS.includes(token.tag))
     return el(token.tag, { start: Number(token.attrGet("start")) || undefined }, children);
   if (token.tag === "table") return el("div.wide", { tabIndex: 0 }, el("table", children));

@@ -24,7 +24,7 @@ from orca_relay.agents.adapters.shared.approvals import ApprovalFormat
 from orca_relay.agents.adapters.shared.keymaps import KeyBindings, encode_key
 from orca_relay.agents.adapters.shared.needs import Needs
 from orca_relay.agents.adapters.shared.settings import Env
-from orca_relay.agents.events import Event, Kind, Tokens, stamped
+from orca_relay.agents.events import Event, Kind, Tokens, notice, stamped
 from orca_relay.agents.json_values import (
     Json,
     as_count,
@@ -49,6 +49,8 @@ _TOOLS_THAT_ACT = {"Bash", "Edit", "Write", "MultiEdit", "NotebookEdit", "WebFet
 _STALE_LOCK_SECONDS = 10.0
 # It cuts a project folder's name here and adds a hash, but finds a conversation by its id without the hash.
 _PROJECT_NAME_LIMIT = 200
+# It writes these as if the user had.
+_INTERRUPTIONS = ("[Request interrupted by user]", "[Request interrupted by user for tool use]")
 _NO_MODEL = "<synthetic>"
 _OWN_FILES = (
     *("settings.json", ".credentials.json", "keybindings.json", "*.md", "*.sh", "*.py", "*.js"),
@@ -280,6 +282,8 @@ class Transcripts(store.JsonLinesStore):
         if role not in ("user", "assistant") or line.get("isMeta"):
             return []
         found = blocks(message.get("content"), role)
+        if role == "user":
+            found = [notice(each.text[1:-1]) if each.text in _INTERRUPTIONS else each for each in found]
         if line.get("isApiErrorMessage"):
             for each in found:
                 each.failed = True

@@ -3,8 +3,8 @@
 import base64
 from dataclasses import replace
 
+from orca_proto import tool_calls
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents import tool_calls
 from orca_relay.agents.json_values import decode_object
 from orca_relay.agents.reports import AskKind, Details, Kind, Report, Subagent
 from orca_relay.agents.shown_text import first_items, line, paragraphs, question

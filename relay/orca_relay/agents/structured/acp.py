@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import quote
 
+from orca_proto import tool_calls
 from orca_proto.attachments import IMAGE_TYPES
-from orca_relay.agents import tool_calls
 from orca_relay.agents.events import Event, Kind, Tokens
 from orca_relay.agents.json_values import Json, as_count, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect

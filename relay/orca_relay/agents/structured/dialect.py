@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from orca_relay.agents import tool_calls
+from orca_proto import tool_calls
 from orca_relay.agents.events import Event, Kind, notice
 from orca_relay.agents.json_values import Json, as_dict, as_dicts, as_text, to_text
 from orca_relay.agents.structured.state import SessionState, send

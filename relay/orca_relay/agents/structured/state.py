@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from orca_proto import tool_calls
 from orca_proto.agent import Agent
 from orca_proto.v1 import agents_pb2 as wire
-from orca_relay.agents import reports, shown_text, tool_calls
+from orca_relay.agents import reports, shown_text
 from orca_relay.agents.events import Event, Kind
 from orca_relay.agents.json_values import Json, as_text, decode_object
 from orca_relay.agents.reports import AskKind, Details, Report

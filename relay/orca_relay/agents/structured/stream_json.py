@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
+from orca_proto import tool_calls
 from orca_proto.attachments import IMAGE_TYPES
-from orca_relay.agents import tool_calls
 from orca_relay.agents.adapters import claude
 from orca_relay.agents.delivery import prompt_files
 from orca_relay.agents.events import Event, Kind, notice

@@ -16,6 +16,14 @@ const PAGE = 50;
 const FOLLOW_SECONDS = 5;
 const RESTING = ["done", "waiting", "blocked"];
 
+/**
+ * @typedef {object} Reading
+ * @property {boolean} isSince
+ * @property {Map<string, string>} versions Of each file, when this view was first shown.
+ * @property {Map<string, string>} seen Likewise, or when it was last in view.
+ * @property {string} mark
+ */
+
 /** @param {Api.FileRow} file */
 const version = (file) => JSON.stringify([file.blobs, file.notes]);
 
@@ -69,10 +77,19 @@ export function Changes({ subject, route, job, other, note, version: outer }) {
   const [jumps, setJumps] = useState(0);
   const view = useRef(/** @type {HTMLElement | null} */ (null));
 
-  // Each file as it was when this view was first shown.
-  const first = useRef(/** @type {{isSince: boolean, versions: Map<string, string>} | null} */ (null));
-  if (list && first.current?.isSince !== isSince)
-    first.current = { isSince, versions: new Map(files.map((file) => [file.path, version(file)])) };
+  const first = useRef(/** @type {Reading | null} */ (null));
+  if (list && first.current?.isSince !== isSince) {
+    const versions = new Map(files.map((file) => [file.path, version(file)]));
+    first.current = { isSince, versions, seen: new Map(versions), mark: list.mark };
+  }
+  // A file that has changed out of view has not been reviewed, so the review is then of the work before that.
+  const seenMark = () => {
+    const reading = first.current;
+    if (reading && list && files.every((file) => reading.seen.get(file.path) === version(file)))
+      reading.mark = list.mark;
+    return reading?.mark ?? "";
+  };
+  useLayoutEffect(() => void seenMark(), [list]);
 
   const chosen = route.query.file ?? "";
   const shown = files.slice(0, Math.max(limit, files.findIndex(({ path }) => path === chosen) + PAGE / 2));
@@ -97,6 +114,7 @@ export function Changes({ subject, route, job, other, note, version: outer }) {
       given: at === 0 ? (list?.first ?? null) : null,
       isChosen: file.path === chosen,
       isUpdated: first.current?.versions.get(file.path) !== version(file),
+      seen: () => first.current?.seen.set(file.path, version(file)),
       review,
     });
   const hasText = review?.comments.some(({ text }) => text.trim());
@@ -148,12 +166,12 @@ export function Changes({ subject, route, job, other, note, version: outer }) {
         files.length > 0 &&
           el(
             "div.buttons",
-            review && el("button", { onClick: () => review.add() }, "Comment on it all"),
-            list?.mark && maySteer() && !hasText && markReviewed(list.mark, reviewed),
+            review && el("button", { onClick: () => review.add() }, "Comment on the whole change"),
+            list?.mark && maySteer() && !hasText && markReviewed(seenMark, reviewed),
             el("button", { onClick: () => view.current?.scrollTo(0, 0) }, "To the top"),
           ),
       ),
     ),
-    list && review?.bar(list.mark, reviewed),
+    list && review?.bar(seenMark, reviewed),
   ];
 }

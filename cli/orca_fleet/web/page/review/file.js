@@ -16,7 +16,13 @@ const LINE_PIXELS = 24;
 
 /** @param {{added: number, removed: number}} counts */
 export const lineCounts = ({ added, removed }) =>
-  added + removed > 0 && el("span.counts", el("span.plus", `+${added}`), " ", el("span.minus", `\u2212${removed}`));
+  added + removed > 0 &&
+  el(
+    "span.counts",
+    el("span.plus", `+${added.toLocaleString("en")}`),
+    " ",
+    el("span.minus", `\u2212${removed.toLocaleString("en")}`),
+  );
 
 /** @param {string} path */
 export const fileId = (path) => `file-${encodeURIComponent(path)}`;
@@ -66,7 +72,7 @@ function stepFocus(event) {
   next.focus();
 }
 
-/** @param {Api.Line} line @param {Child} code @param {number} at @param {((line: Api.Line) => void) | undefined} comment */
+/** @param {Api.Line} line @param {Child} code @param {number} at @param {((at: number) => void) | undefined} comment */
 function lineView(line, code, at, comment) {
   const { mark, number } = line;
   if (number === undefined) return el("div.hunk", { key: at }, line.text);
@@ -75,7 +81,7 @@ function lineView(line, code, at, comment) {
     `div.code.${mark === "+" ? "added" : mark === "-" ? "removed" : "same"}`,
     { key: at },
     comment
-      ? el("button.number", { "aria-label": label, tabIndex: at > 1 ? -1 : 0, onClick: () => comment(line) }, number)
+      ? el("button.number", { "aria-label": label, tabIndex: at > 1 ? -1 : 0, onClick: () => comment(at) }, number)
       : el("span.number", number),
     el("span.mark", mark),
     el("span.text", cut(line.before), code, cut(line.after)),
@@ -101,9 +107,10 @@ function useIsNear(ref) {
  * @param {Api.Hunks | null} props.given Its lines, if they came with the list.
  * @param {boolean} props.isChosen
  * @param {boolean} props.isUpdated It has changed while the diff was open.
+ * @param {() => void} props.seen Called while it is in view.
  * @param {Review | undefined} props.review
  */
-export function File({ file, given, isChosen, isUpdated, review }) {
+export function File({ file, given, isChosen, isUpdated, seen, review }) {
   const section = useRef(/** @type {HTMLElement | null} */ (null));
   const isNear = useIsNear(section);
   const [isOpen, setOpen] = useState(!file.folded);
@@ -111,27 +118,31 @@ export function File({ file, given, isChosen, isUpdated, review }) {
   useLayoutEffect(() => {
     if (isChosen) setOpen(true);
   }, [isChosen]);
+  useLayoutEffect(() => {
+    if (isNear) seen();
+  });
 
   const fields = file.blobs && { blobs: file.blobs, ...wish };
   const key = JSON.stringify(fields);
-  const shown = useRef({ key: given ? key : "", blobs: JSON.stringify(file.blobs), hunks: given });
+  const shown = useRef({ key: given ? key : "", blobs: file.blobs, hunks: given });
   const got = useCall("hunks", isOpen && isNear && shown.current.key !== key ? fields : null);
-  if (got.result || !fields) shown.current = { key, blobs: JSON.stringify(file.blobs), hunks: got.result ?? null };
+  if (got.result || !fields) shown.current = { key, blobs: file.blobs, hunks: got.result ?? null };
   const { hunks } = shown.current;
   const lines = hunks?.lines ?? [];
+  const [, before = "", after = ""] = shown.current.blobs ?? [];
   const rows = useMemo(() => {
     const code = paint(lines, file.path);
-    const comment = review && ((/** @type {Api.Line} */ line) => review.add(file.path, line));
+    const comment = review && ((/** @type {number} */ at) => review.add(file.path, { lines, before, after }, at));
     return lines.map((line, at) => lineView(line, code[at], at, comment));
   }, [hunks, hunks && highlighter(), hunks && wordDiffer(), review?.draft.key]);
 
   const comments = review?.comments.filter(({ path }) => path === file.path) ?? [];
-  const places = comments.map((comment) => (isOpen ? indexOf(comment, lines) : -1));
+  const places = comments.map((comment) => (isOpen ? indexOf(comment, { lines, before, after }) : -1));
   const boxes = (/** @type {number} */ at) =>
     comments.flatMap((comment, index) => (places[index] === at && review ? review.box(comment, at >= 0) : []));
   const more = (/** @type {string} */ label, /** @type {Partial<typeof wish>} */ changes) =>
     el("button", { onClick: () => setWish({ ...wish, ...changes }) }, label);
-  const isStale = shown.current.blobs !== JSON.stringify(file.blobs);
+  const isStale = String(shown.current.blobs) !== String(file.blobs);
   const height = LINE_PIXELS * Math.min(file.added + file.removed + 4, 40);
   const body = () => [
     file.notes?.map((note) => el("p.note", note)),

@@ -2,6 +2,7 @@
 
 import { h } from "preact";
 import { useLayoutEffect, useMemo, useState } from "preact/hooks";
+import { callText } from "../call_text.js";
 import { Action, action } from "../controls.js";
 import { useCall, useTicks } from "../hooks.js";
 import { link } from "../link.js";
@@ -18,7 +19,6 @@ const FIRST_TAIL = 200;
 const MOST_TAIL = 3200;
 // Another device may take a prompt back, and the overview does not tell of that.
 const PROMPTS_SECONDS = 5;
-const MAIN_ARGUMENT = /"(?:command|cmd|file_path|filePath|path|url|pattern|query|question)":\s*"((?:[^"\\]|\\.)*)/;
 
 /** The blocks that were last read stay until new ones come. @param {Api.JobRow} job @param {number} tail */
 function useTranscript(job, tail) {
@@ -73,14 +73,20 @@ const cutMark = ({ cut }) =>
 
 /** @param {Entry} entry */
 function entryView(entry) {
-  const { kind, label, text, tool, result } = entry;
-  if (kind === "user" || kind === "assistant") return el(`div.message.${kind}`, markdown(text), cutMark(entry));
+  const { kind, label, text, tool, gist, result } = entry;
+  if (kind === "user") return el("div.message.user", el("p.as-typed", text), cutMark(entry));
+  if (kind === "assistant") return el("div.message.assistant", markdown(text), cutMark(entry));
   const hasFailed = [kind, result?.kind].includes("failed");
-  const gist = (tool && MAIN_ARGUMENT.exec(text)?.[1].replace(/\\(["\\])/g, "$1")) || text.slice(0, 200);
+  // The conversation stays at its end, so what unfolds there would open below the view.
+  const onToggle = (/** @type {{currentTarget: HTMLDetailsElement}} */ { currentTarget }) =>
+    currentTarget.open && currentTarget.scrollIntoView({ block: "nearest" });
   return el(
     hasFailed ? "details.aside.failed" : "details.aside",
-    el("summary", el("b", tool || label, tool && hasFailed && " (failed)"), " ", gist),
-    [entry, result].map((block) => block && [el("pre", block.text || "(nothing)"), cutMark(block)]),
+    { onToggle },
+    el("summary", el("b", tool || label, tool && hasFailed && " (failed)"), " ", gist || text.slice(0, 200)),
+    el("pre", tool ? callText(tool, text) : text || "(nothing)"),
+    cutMark(entry),
+    result && [el("pre", result.text || "(nothing)"), cutMark(result)],
   );
 }
 
@@ -138,7 +144,7 @@ function LastTurn({ job }) {
   if (!result?.prompt && !result?.reply) return job.verdict !== "unverifiable" && empty("Nothing has been said yet.");
   return [
     el("p.cut", "Only the start of its last prompt and its last message are known here."),
-    result.prompt && el("div.message.user", markdown(result.prompt)),
+    result.prompt && el("div.message.user", el("p.as-typed", result.prompt)),
     result.reply && el("div.message.assistant", markdown(result.reply)),
   ];
 }

@@ -104,7 +104,7 @@ export function Jobs({ route }) {
     ...rest.map((job) => (/** @type {string} */ at) => jobRow(job, at, chosen)),
   ];
   const more = jobs.length + gates.length + questions.length - rows.length;
-  const none = mayLaunch() ? "No jobs. Start begins one." : prose("No jobs. `orca-fleet run` starts one.");
+  const none = mayLaunch() ? "No jobs yet. Tap Start for one." : prose("No jobs. `orca-fleet run` starts one.");
   return [
     tally(show, change),
     !show && state.hosts.length > 0 && el("ul.card", { id: "hosts" }, state.hosts.map(hostRow)),

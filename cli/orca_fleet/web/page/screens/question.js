@@ -1,13 +1,17 @@
 // What an agent asks, with its own options. Each answer names the question that is shown, so none can answer a later one.
 
+import { callText } from "../call_text.js";
 import { action, checkbox, composer } from "../controls.js";
 import { Draft } from "../drafts.js";
 import { maySteer, toast } from "../state.js";
 import { el } from "../view.js";
 
+/** A question may have more parts to come. @param {Api.JobRow} job @param {Api.Asked} question */
+const told = (job, question) => toast(question.kind === "question" ? "Chosen" : `Answered ${job.name}`);
+
 /** @param {Api.JobRow} job @param {Api.Asked} question @param {Parameters<typeof action>[0]} look @param {{allow?: boolean, text?: string}} reply */
 const answer = (job, question, look, reply) =>
-  action(look, "answer", { job: job.id, question: question.id, ...reply }, `Answered ${job.name}`);
+  action(look, "answer", { job: job.id, question: question.id, ...reply }, () => told(job, question));
 
 /** @param {Api.JobRow} job @param {Api.Asked} question @param {unknown} [place] */
 export const allowOrDeny = (job, question, place) =>
@@ -43,8 +47,7 @@ function form(job, question) {
     answer(job, question, { label: described(each), kind: isKeys ? "" : "option" }, { text: each.answer }),
   );
   const send = async (/** @type {string} */ text) => {
-    if ((await draft.send("answer", { job: job.id, question: question.id, text })) === null)
-      toast(`Answered ${job.name}`);
+    if ((await draft.send("answer", { job: job.id, question: question.id, text })) === null) told(job, question);
   };
   const words = question.takes_words && composer(draft, isKeys ? "Or one character" : "Or in your own words", send);
   if (question.several) return several(job, question, draft);
@@ -62,7 +65,11 @@ export const questionPanel = (job, question) =>
   el(
     "section.question",
     { key: question.id, "aria-label": "What it asks", tabIndex: 0 },
-    el(question.kind === "question" ? "p.asked" : "pre.asked", question.heading ?? question.text),
+    el(
+      question.kind === "question" ? "p.asked" : "pre.asked",
+      question.heading ??
+        (question.kind === "permission" ? callText(question.text.split(":", 1)[0], question.text) : question.text),
+    ),
     maySteer()
       ? form(job, question)
       : el(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from orca_proto import tool_calls
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK
-from orca_relay.agents import tool_calls
 from orca_relay.agents.json_values import Json, as_dict
 from orca_relay.agents.reports import AskKind, Details, Kind, QuestionPart, Report, Subagent
 from orca_relay.agents.shown_text import conversation_id, first_items, line, paragraphs, question
@@ -66,8 +66,7 @@ def _details(payload: Json) -> Details:
 def _with_tool_call(report: Report, payload: Json) -> Report:
     name, given = line(payload.get("tool_name"), 60), as_dict(payload.get("tool_input"))
     questions = first_items(given.get("questions"))
-    main = questions[0].get("question") if questions else tool_calls.main_argument(given)
-    argument = paragraphs(main, _KEY_LIMIT)
+    argument = paragraphs(tool_calls.main_argument(given), _KEY_LIMIT)
     call = tool_calls.heading(name, argument)
     # A permission request does not have the id of its tool call, so the call itself serves as the key.
     key = line(payload.get("key")) or (call and f"{report.actor}:{call}")

@@ -2,16 +2,13 @@
 
 import re
 
-from orca_fleet.client.models.jobs import Job
-
 # After the first line come a call's other arguments, such as a file's contents, which have to stay exact.
 _NAMES_A_FILE = re.compile(r"(\*\*\* [\w ]+|file_?path|path|notebook_path): ", re.IGNORECASE)
 _CHANGES_FOLDER = re.compile(r"(?:\b(?:cd|pushd)|\s-C)\b(?! \.(?:[\s;&]|$))")
 
 
-def shortened(job: Job, text: str) -> str:
+def shortened(top: str, text: str) -> str:
     """A command that changes its folder stays as it is, as a relative path would name another file."""
-    top = job.worktree.path if job.worktree else job.cwd
     if not top or top == "/" or top not in text:
         return text
     start = rf"(?<![^\s\"'`=(]){re.escape(top)}"

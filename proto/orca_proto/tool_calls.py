@@ -15,6 +15,9 @@ def _main_name(given: Mapping[str, object]) -> str:
 
 
 def main_argument(given: Mapping[str, object]) -> object:
+    match given.get("questions"):
+        case [{"question": first}, *_]:
+            return first
     return given.get(_main_name(given), "")
 
 
