@@ -16,6 +16,11 @@ _ENDINGS: dict[str | None, str] = {
 }
 
 
+def folder_of(job: Job) -> str:
+    """Where it runs."""
+    return (job.worktree.path if job.worktree else job.cwd) or ""
+
+
 def ending(job: Job) -> str:
     """How an exited job ended, in a few words."""
     if job.ended_by in _ENDINGS:

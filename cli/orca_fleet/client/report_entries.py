@@ -13,6 +13,7 @@ from orca_fleet.client.models.jobs import Job
 from orca_fleet.client.models.plans import Message, Task
 from orca_fleet.client.models.pull_requests import PullRequest
 from orca_fleet.client.models.report import ReportEntry
+from orca_proto import short_paths
 from orca_proto.names import printable
 from orca_proto.questions import headline
 
@@ -110,9 +111,8 @@ def of_job(chain: Sequence[Job]) -> Placed | None:
 
 def _waits(job: Job, entry: ReportEntry) -> Placed | None:
     if job.question:
-        return _placed(
-            Section.WAITING, entry, headline(job.question.kind, job.question.text), f"show {job.name}"
-        )
+        asked = short_paths.shortened(outcomes.folder_of(job), job.question.text)
+        return _placed(Section.WAITING, entry, headline(job.question.kind, asked), f"show {job.name}")
     if job.state in ("waiting", "blocked"):
         return _placed(Section.WAITING, entry, job.state_reason, f"attach {job.name}")
     if outcomes.is_undelivered(job):

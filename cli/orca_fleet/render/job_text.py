@@ -9,6 +9,7 @@ from orca_fleet.client.outcomes import (
     conflict_command,
     conflict_summary,
     ending,
+    folder_of,
     is_undelivered,
     pull_request_summary,
 )
@@ -64,10 +65,6 @@ def _doing(job: Job) -> str:
 
 def _moving(lease: Lease) -> str | None:
     return f"moving to {lease.target}: {lease.handoff.replace('_', ' ')}" if lease.handoff else None
-
-
-def folder_of(job: Job) -> str:
-    return (job.worktree.path if job.worktree else job.cwd) or ""
 
 
 def detail(job: Job) -> str:

@@ -164,7 +164,7 @@ def job_row(job: Job, *, host_is_away: bool = False) -> JobRow:
         if job.state == "done" and job.delivery == "queued" and job.delivery_reason:
             category, word, detail = "blocked", "prompt waits", job.delivery_reason
         if (asked := job.question) and job.agent:  # a command that reports a question takes no answer
-            text = printable(shortened(job_text.folder_of(job), asked.text))
+            text = printable(shortened(outcomes.folder_of(job), asked.text))
             question = questions.as_form(asked, text, list(map(line, asked.options)))
     elif job.verdict == "exited":
         category = "failed" if outcomes.has_failed(job) else "exited"

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.lab import forges
+from tests.lab.agents import equip_for_sandbox
 from tests.lab.gateway import Device, Gateway
 from tests.lab.repositories import hook
 from tests.lab.waiting import eventually
@@ -199,3 +200,19 @@ def test_a_pairing_that_could_not_work_is_refused(lab, planner):
     lab.git("checkout", "--quiet", "--detach")
     assert "on no branch" in refusal("--scope", "launcher")
     assert lab.json("devices", "list")["devices"] == []
+
+
+@pytest.mark.extended
+def test_an_agent_that_never_asks_is_kept_to_its_worktree(lab, model, internet):
+    equip_for_sandbox(big := lab.sshd("big"), model, internet, "claude")
+    lab.add("big")
+    lab.repository()
+    with Device(Gateway(lab).pair("launcher")) as device:
+        (repository,) = device.enter()["repositories"]
+        order = {"repository": repository["id"], "host": "big", "agent": "claude", "name": "a"}
+        prompt = f"RUN touch inside {big.home}/outside"
+        device.result("launch", **order, prompt=prompt, sandbox=True, yolo=True)
+    (job,) = lab.json("wait", "a")["jobs"]
+
+    assert job["state"] == "done" and Path(job["worktree"]["path"], "inside").exists()
+    assert not (big.home / "outside").exists()

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import msgspec
 
+from orca_fleet.client import outcomes
 from orca_fleet.client.models.conversations import Accounts, Grouping, Usage
-from orca_fleet.render import job_text, report_text
+from orca_fleet.render import report_text
 from orca_fleet.views import absence, rows
 from orca_fleet.views.overview import Overview
 from orca_fleet.web.methods.base import Call, method
@@ -70,7 +71,7 @@ class TranscriptPage:
 async def transcript(
     call: Call[TranscriptPage], job: str, tail: Annotated[int, msgspec.Meta(ge=1, le=_MOST_BLOCKS)]
 ) -> None:
-    folder = job_text.folder_of(await call.fleet.job(job))
+    folder = outcomes.folder_of(await call.fleet.job(job))
     async with contextlib.aclosing(call.fleet.transcript_pages(job, tail=tail, follow=True)) as pages:
         async for blocks, earlier in pages:
             await call.emit(TranscriptPage([rows.block_row(each, folder) for each in blocks], earlier))
