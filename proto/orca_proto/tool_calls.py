@@ -29,10 +29,12 @@ def heading(tool: str, argument: str) -> str:
     return f"{tool}: {argument}" if tool and argument else tool or argument
 
 
-def describe(tool: str, given: Mapping[str, object]) -> str:
-    """Its name and main argument, and then every other argument."""
+def describe(tool: str, given: Mapping[str, object], note: str = "") -> str:
+    """Its name and main argument, the note, and then every other argument."""
     main = _main_name(given)
     paragraphs = [heading(tool, _text(given.get(main, "")))]
+    if note:
+        paragraphs.append(note)
     for name, value in given.items():
         if name != main:
             text = _text(value).rstrip("\n")

@@ -16,11 +16,12 @@ from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.forges import opening
 from orca_machine.forges.base import Proposal
-from orca_machine.git import pushing
+from orca_machine.git.packs import commit_id
 from orca_machine.git.run import some
-from orca_machine.git.transfer import Say
 from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError
+from orca_proto.names import printable
+from orca_proto.plurals import count
 from orca_proto.v1.agents_pb2 import STATE_WAITING, STATE_WORKING
 from orca_proto.v1.launching_pb2 import LaunchGrant, LaunchRepository, Proposed, ProposeRequest
 from orca_proto.v1.model_pb2 import CHECK_FAILED, CHECK_RUNNING
@@ -73,14 +74,15 @@ class Proposer:
                     f"your hooks ({some(hooks)}) run only in your checkout",
                     f"Push without them, or run `orca-fleet pr {tree.name}` there. Nothing was pushed.",
                 )
+            if not (pushed_commit(publication) or tree.dirty or request.earlier_commits):
+                await self._check_only_its_own(
+                    Publication(id=tree.id, project=tree.project, route=route), job
+                )
             publication.route.CopyFrom(route)
-            is_first = not pushed_commit(publication)
             try:
                 await self._publish(publication, job, request)
             finally:
                 await self.publications.save(publication)
-            if is_first and not tree.dirty:
-                await self._note_extra(publication, job, answer.notices.append)
         if job.record.check.state == CHECK_FAILED:
             answer.notices.append(f"{job.record.name} has failed its check, and is pushed all the same")
         given.MergeFrom(Publication(route=publication.route, pull_request=publication.pull_request))
@@ -101,12 +103,19 @@ class Proposer:
             hint = f"`orca-fleet pr {name} --branch NEW-NAME` opens another. Nothing was pushed."
             raise FleetError(Code.FAILED, f"the pull request of {name} is no longer open", hint)
 
-    async def _note_extra(self, publication: Publication, job: JobEntry, notice: Say) -> None:
-        remotes, tree = await self.forges.remotes(publication), job.record.worktree
+    async def _check_only_its_own(self, publication: Publication, job: JobEntry) -> None:
+        """The job's diff does not show the commits that it started from."""
+        remotes, repositories = await self.forges.remotes(publication), self.publisher.repositories
+        result = await repositories.fetch_result(await job.host.reach(), publication.id, lambda _: None)
         base_commit = await self.publisher.fetch_base(publication, remotes)
-        where = f"{remotes.base.name}/{publication.route.base}"
-        for start in await remotes.git.present([tree.base]):
-            await pushing.note_extra(remotes.git, start, [base_commit], where, notice)
+        options = ("--no-merges", "--no-commit-header", "--format=%h %s")
+        if extra := await remotes.git.walk([commit_id(result.base)], [base_commit], *options):
+            raise FleetError(
+                Code.UNSAVED_WORK,
+                f"a push would also publish {count(len(extra), 'earlier commit')} that "
+                f"{remotes.base.name}/{publication.route.base} lacks: {printable(some(extra))}",
+                "Tick the box to allow that. Nothing was pushed.",
+            )
 
     async def _route(self, source: LaunchRepository, job: JobEntry, publication: Publication) -> Route:
         """The one that it has had, or else one like the repository's."""

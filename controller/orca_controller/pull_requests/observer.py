@@ -10,11 +10,13 @@ from orca_controller.pull_requests.publisher import Publisher, branch_of, pushed
 from orca_machine.forges.base import Limited, Look
 from orca_machine.git import merges
 from orca_proto.errors import FleetError
+from orca_proto.names import printable
 from orca_proto.v1 import pull_requests_pb2 as api
 from orca_proto.v1.pull_requests_pb2 import Publication, RemoteBranch
 
 # How long a forge may take to show a push.
 _LAG_SECONDS = 60.0
+_CHECKS_NAMED = 20
 
 
 @dataclass
@@ -53,6 +55,8 @@ class Observer:
             return
         for name in ("url", "state", "checks", "review", "draft", "commit"):
             setattr(view, name, getattr(look.view, name))
+        failed = [printable(each.name[:100]) for each in look.checks if each.state == api.CHECKS_FAILED]
+        view.failed_checks[:] = failed[:_CHECKS_NAMED]
         view.stale, publication.route.base = "", look.base
         if view.state != api.PULL_OPEN:
             view.following, view.conflict, view.waiting = False, False, ""

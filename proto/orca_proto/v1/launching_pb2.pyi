@@ -244,6 +244,7 @@ class ProposeRequest(_message.Message):
     DRAFT_FIELD_NUMBER: _builtins.int
     FOLLOW_FIELD_NUMBER: _builtins.int
     SKIP_HOOKS_FIELD_NUMBER: _builtins.int
+    EARLIER_COMMITS_FIELD_NUMBER: _builtins.int
     request_id: _builtins.str
     device: _builtins.str
     job: _builtins.str
@@ -253,6 +254,8 @@ class ProposeRequest(_message.Message):
     draft: _builtins.bool
     follow: _builtins.bool
     skip_hooks: _builtins.bool
+    earlier_commits: _builtins.bool
+    """The owner's commits below the job's may be published too."""
     def __init__(
         self,
         *,
@@ -264,10 +267,11 @@ class ProposeRequest(_message.Message):
         draft: _builtins.bool = ...,
         follow: _builtins.bool = ...,
         skip_hooks: _builtins.bool = ...,
+        earlier_commits: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "device", b"device", "draft", b"draft", "follow", b"follow", "job", b"job", "request_id", b"request_id", "skip_hooks", b"skip_hooks", "title", b"title"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["body", b"body", "device", b"device", "draft", b"draft", "earlier_commits", b"earlier_commits", "follow", b"follow", "job", b"job", "request_id", b"request_id", "skip_hooks", b"skip_hooks", "title", b"title"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

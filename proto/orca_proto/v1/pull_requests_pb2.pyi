@@ -96,6 +96,7 @@ class PullRequest(_message.Message):
     ROUNDS_USED_FIELD_NUMBER: _builtins.int
     WAITING_FIELD_NUMBER: _builtins.int
     STALE_FIELD_NUMBER: _builtins.int
+    FAILED_CHECKS_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     """Of the job or the plan."""
     url: _builtins.str
@@ -114,6 +115,10 @@ class PullRequest(_message.Message):
     """Why following waits for a person."""
     stale: _builtins.str
     """Why the rest may be out of date."""
+    @_builtins.property
+    def failed_checks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
+        """The names of the first few."""
+
     def __init__(
         self,
         *,
@@ -131,10 +136,11 @@ class PullRequest(_message.Message):
         rounds_used: _builtins.int = ...,
         waiting: _builtins.str = ...,
         stale: _builtins.str = ...,
+        failed_checks: _abc.Iterable[_builtins.str] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "conflict", b"conflict", "draft", b"draft", "following", b"following", "name", b"name", "number", b"number", "review", b"review", "rounds", b"rounds", "rounds_used", b"rounds_used", "stale", b"stale", "state", b"state", "url", b"url", "waiting", b"waiting"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["checks", b"checks", "commit", b"commit", "conflict", b"conflict", "draft", b"draft", "failed_checks", b"failed_checks", "following", b"following", "name", b"name", "number", b"number", "review", b"review", "rounds", b"rounds", "rounds_used", b"rounds_used", "stale", b"stale", "state", b"state", "url", b"url", "waiting", b"waiting"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

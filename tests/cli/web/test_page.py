@@ -98,8 +98,10 @@ def test_a_phone_watches_then_steers_and_is_shut_out(lab, fakes, browser):
 
     before, device = lab.json("devices", "list")["devices"]
     assert (before["state"], device["state"], device["name"]) == ("revoked", "paired", "Chrome on Linux")
+    browser.script("localStorage.setItem('orca-fleet / draft start', JSON.stringify({at: Date.now()}))")
     lab.cli("devices", "revoke", "Chrome on Linux")
     browser.sees("This device has been revoked")
+    assert "draft" not in browser.script("return Object.keys(localStorage).join()")
     assert LONG_NAME not in browser.driver.page_source
     assert browser.errors() == []
     gateway.stop()

@@ -155,13 +155,20 @@ def test_it_takes_an_issue_to_a_pull_request_and_skips_hooks_only_when_told(lab,
 
 
 @pytest.mark.extended
-def test_it_tells_of_your_commits_that_go_along_and_pushes_nothing_after_a_merge(lab, planner, gitea, pair):
+def test_it_asks_before_your_commits_go_along_and_pushes_nothing_after_a_merge(lab, planner, gitea, pair):
     repo = forges.publish(lab, gitea)
     lab.commit({"mine": "not pushed\n"})
     device = pair()
     job, _ = device.start("fix", "echo fixed >refund.py")
-    assert "builds on 1 commit that origin/main lacks" in device.result("propose", job=job.id)
+    mine = lab.git("log", "-1", "--format=%h %s")
+    assert (
+        f"1 earlier commit that origin/main lacks: {mine}" in device.error("propose", job=job.id)["message"]
+    )
+    assert "orca/fix" not in lab.git("branch", cwd=repo.folder)
+    device.result("propose", job=job.id, earlier_commits=True)
     (pull,) = repo.pulls()
+    repo.status(pull["commit"], "lint", "failure")
+    forges.pull_request(lab, job.name, checks="failed", failed_checks=["lint"])
 
     planner.fleet.prompt(job.id, "RUN echo more >>refund.py")
     planner.fleet.wait(job.id, timeout=60)

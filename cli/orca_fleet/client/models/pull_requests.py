@@ -1,6 +1,6 @@
 """Pushes, pull requests and reviews."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
@@ -24,6 +24,8 @@ class PullRequest:
     waiting: str | None
     # Why the rest may be out of date, as when the forge does not answer.
     stale: str | None
+    # The names of the first 20.
+    failed_checks: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -114,6 +114,7 @@ async def propose(
     draft: bool = False,
     follow: bool = False,
     skip_hooks: bool = False,
+    earlier_commits: bool = False,
 ) -> str:
     request = api.ProposeRequest(
         request_id=call.request_id or request_ids.generate(),
@@ -123,6 +124,7 @@ async def propose(
         draft=draft,
         follow=follow,
         skip_hooks=skip_hooks,
+        earlier_commits=earlier_commits,
     )
     answer = await call.fleet.connection.launching.Propose(request)
     return "\n".join([f"#{answer.pull_request.number} has the work", *answer.notices])

@@ -98,7 +98,7 @@ export interface Methods {
     result: Prompts;
   };
   propose: {
-    fields: { job: string; title?: string; body?: string; draft?: boolean; follow?: boolean; skip_hooks?: boolean; };
+    fields: { job: string; title?: string; body?: string; draft?: boolean; follow?: boolean; skip_hooks?: boolean; earlier_commits?: boolean; };
     item: null;
     result: string;
   };
@@ -392,6 +392,7 @@ export interface PullRequest {
   rounds_used: number;
   waiting: string | null;
   stale: string | null;
+  failed_checks: Array<string>;
 }
 
 export interface Quota {

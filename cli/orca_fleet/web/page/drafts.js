@@ -22,6 +22,8 @@ const cache = new Map();
 /** By key: those that are on their way, and why others have failed. */
 const sending = new Set();
 const failures = new Map();
+/** By key: the code of its last refusal, which stays while the draft is changed to suit it. */
+const refusals = new Map();
 
 addEventListener(
   "storage",
@@ -46,9 +48,9 @@ function write(key, kept) {
   refresh();
 }
 
-export function dropOldDrafts() {
+export function dropDrafts(olderThanMs = KEPT_MS) {
   const keys = Object.keys(localStorage).flatMap((key) => (key.startsWith(PREFIX) ? key.slice(PREFIX.length) : []));
-  for (const key of keys) if (Date.now() - (read(key)?.at ?? 0) > KEPT_MS) write(key, null);
+  for (const key of keys) if (Date.now() - (read(key)?.at ?? 0) >= olderThanMs) write(key, null);
 }
 
 /** @template {object} Value */
@@ -66,6 +68,11 @@ export class Draft {
 
   get isSending() {
     return sending.has(this.key);
+  }
+
+  /** @returns {string | undefined} */
+  get refusal() {
+    return refusals.get(this.key);
   }
 
   /** What the person should know before sending it again. @returns {string} */
@@ -107,6 +114,7 @@ export class Draft {
     } catch (thrown) {
       const failure = /** @type {Failure} */ (thrown);
       failures.set(key, explain(failure));
+      refusals.set(key, failure.code);
       if (failure === OFFLINE) write(key, before);
       else if (["prompt", "review"].includes(method) && KEPT_BY_HOST.includes(failure.code)) write(key, null);
       else if (!failure.isUnsure) write(key, { ...before, request: undefined });

@@ -10,7 +10,7 @@ import { shakeHands } from "./sealing.js";
  * @property {() => void} opening The first calls may be made, if they are small. They save a round trip.
  * @property {(welcome: Api.Welcome) => void} up
  * @property {(reason: string, heardAt: number) => void} down
- * @property {(reason: string) => void} out Only a new pairing can help.
+ * @property {(reason: string, isFinal?: boolean) => void} out Only a new pairing can help.
  * @property {(text: string) => void} notice
  */
 
@@ -134,7 +134,7 @@ class Link {
   }
 
   /** A pairing that the browser has had before stays, whatever becomes of a new link. @param {string} reason */
-  #refused(reason) {
+  #refused(reason, isFinal = false) {
     const wasInvited = this.#invitation;
     this.#hangUp();
     this.#invitation = null;
@@ -142,7 +142,7 @@ class Link {
       this.#listener?.notice(reason);
       this.#dial();
     } else {
-      this.#listener?.out(reason);
+      this.#listener?.out(reason, isFinal);
     }
   }
 
@@ -194,7 +194,7 @@ class Link {
     } else if (message.closing?.code === "not_allowed") {
       // A connection is also cut when another tab pairs again, so only a new one can tell.
       if (this.#isWelcome) this.connect();
-      else this.#refused(message.closing.message.replace(/^this/, "This"));
+      else this.#refused(message.closing.message.replace(/^this/, "This"), true);
     } else if (message.closing) {
       this.#lose(`The gateway says: ${message.closing.message}`);
     } else if ("item" in message) {

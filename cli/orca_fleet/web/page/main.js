@@ -2,7 +2,7 @@
 
 import { h, render } from "preact";
 import { App } from "./app.js";
-import { dropOldDrafts } from "./drafts.js";
+import { dropDrafts } from "./drafts.js";
 import { dropOffline, IS_INSTALLED, keepOffline, prepare, ROOT } from "./installing.js";
 import { link } from "./link.js";
 import { hasStorage, invitationIn, pairing, takeHandover } from "./pairing.js";
@@ -43,7 +43,8 @@ const listener = {
     markUnverifiable(heardAt);
     update({ trouble: reason, connection: 0 });
   },
-  out(reason) {
+  out(reason, isFinal) {
+    if (isFinal) dropDrafts(0); // the phone may be in other hands
     take({ jobs: [], tasks: [], messages: [], plans: [], hosts: [], trouble: null }, true);
     update({ shutOut: reason, session: null, connection: 0, loaded: false, confirmation: null });
   },
@@ -80,7 +81,7 @@ drawWith(() => render(h(App, {}), document.body));
 if (hasStorage()) {
   if (`${location.pathname}/` === ROOT.pathname) replace(ROOT.pathname + location.hash);
   link.listen(listener);
-  dropOldDrafts();
+  dropDrafts();
   addEventListener("hashchange", () => takeInvitation() || update({ confirmation: null }));
   document.addEventListener("visibilitychange", noteVisit);
   setInterval(noteVisit, VISIT_MS);

@@ -62,6 +62,10 @@ _OWN_FILES = (
 _ASK_SECONDS = 10.0
 _ROLLOUT_NAME = re.compile(r"rollout-.*-([0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12})\.jsonl(?:\.zst)?")
 _ROLLOUT_PATH = re.compile(r"(sessions/\d{4}/\d\d/\d\d|archived_sessions)/rollout-[\w-]+\.jsonl")
+# A tool's result has no flag for it. These come before the command's own output.
+_FAILED = re.compile(
+    r"^(Process exited with code|Exit code:) -?[1-9]|(aborted|rejected) by user", re.MULTILINE
+)
 # The part of an id that has the time and the UUID's version.
 _TIME_CHARACTERS = 15
 _TURN_EVENTS = ("task_started", "task_complete", "turn_aborted")
@@ -371,7 +375,9 @@ def _item(item: Json) -> list[Event]:
         case "function_call_output" | "custom_tool_call_output":
             inner = _content(item.get("output"), "tool")
             text = "\n".join(each.text for each in inner if each.kind is Kind.TEXT)
-            result = Event(Kind.TOOL_RESULT, text if inner else to_text(item.get("output")), "tool", key=key)
+            text = text if inner else to_text(item.get("output"))
+            failed = bool(_FAILED.search(text[:500].partition("Output:")[0]))
+            result = Event(Kind.TOOL_RESULT, text, "tool", key=key, failed=failed)
             return [result, *(each for each in inner if each.kind is Kind.IMAGE)]
     return []
 

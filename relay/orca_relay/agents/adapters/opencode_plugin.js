@@ -45,10 +45,14 @@ export const OrcaFleet = async () => {
       send("SubagentStart", info.id, { agent_type: info.agent });
     },
     "permission.asked": ({ id, sessionID, permission, patterns, always, metadata, tool }) => {
+      const call = calls.get(tool?.callID);
+      // What this one grants is a folder, which the call need not name.
+      const folders = permission === "external_directory" && { folders: patterns.join(", ") };
       send("PermissionRequest", sessionID, {
         key: id,
+        cwd: process.cwd(),
         tool_name: permission,
-        tool_input: calls.get(tool?.callID) ?? { pattern: patterns.join(", "), ...metadata },
+        tool_input: call ? { ...call, ...folders } : { pattern: patterns.join(", "), ...metadata },
       });
       lasting.set(id, always.filter((each) => !each.includes("\n")).map((each) => `${permission} ${each}\n`));
     },

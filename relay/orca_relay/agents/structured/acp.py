@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from orca_proto import tool_calls
 from orca_proto.attachments import IMAGE_TYPES
+from orca_relay.agents import permissions
 from orca_relay.agents.events import Event, Kind, Tokens
 from orca_relay.agents.json_values import Json, as_count, as_dict, as_dicts, as_text, lookup, to_text
 from orca_relay.agents.structured import dialect
@@ -64,7 +65,7 @@ def once(ask: Event, *, allow: bool) -> str | None:
 def _asked(call: Json) -> str:
     """A title may be short, so the call's input and content follow it."""
     parts = [tool_calls.heading(as_text(call.get("kind")), as_text(call.get("title")))]
-    parts.append(tool_calls.describe("", as_dict(call.get("rawInput"))))
+    parts.append(permissions.describe("", as_dict(call.get("rawInput"))))
     for each in as_dicts(call.get("content")):
         parts += map(as_text, [lookup(each, "content", "text"), each.get("path"), each.get("newText")])
     whole: list[str] = []

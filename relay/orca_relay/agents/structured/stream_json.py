@@ -5,8 +5,8 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from orca_proto import tool_calls
 from orca_proto.attachments import IMAGE_TYPES
+from orca_relay.agents import permissions
 from orca_relay.agents.adapters import claude
 from orca_relay.agents.delivery import prompt_files
 from orca_relay.agents.events import Event, Kind, notice
@@ -122,7 +122,7 @@ def _asked(message: Json) -> list[Event]:
     key = message.get("request_id")
     if name == "AskUserQuestion" and (found := dialect.questions(message, key, given.get("questions"))):
         return found
-    text = tool_calls.describe(name, given)
+    text = permissions.describe(name, given)
     return [Event(Kind.PERMISSION, text, key=to_text(key), options=[ALLOW, DENY], data=json.dumps(message))]
 
 

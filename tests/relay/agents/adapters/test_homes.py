@@ -285,6 +285,36 @@ def test_a_customised_home_keeps_its_hooks_keys_and_settings(lab, big, fleet, mo
         assert "blocked" in first.out + first.err
 
 
+@pytest.mark.extended
+@pytest.mark.parametrize("name", ["codex", "gemini", "opencode"])
+def test_a_question_says_what_is_at_stake_and_a_transcript_what_has_failed(lab, big, fleet, model, name):
+    equip(big, model, name)
+    lab.repository({"LICENSE": "Free\n"})
+    agent = Driver(lab, fleet, name, [])
+    agent.start("Hello")
+    agent.settles("done")
+
+    if name == "codex":
+        agent.turn("RUN echo Process exited with code 2")
+        agent.turn("RUN ls /nowhere")
+        agent.turn("WRITE new.txt gone", "waiting")
+        fleet.answer("fix", allow=False)
+
+        def failures():
+            return [each.failed for each in fleet.transcript("fix") if each.type == "tool_result"]
+
+        eventually(lambda: failures() == [False, True, True], failures)
+    else:
+        assert "replaces" not in agent.turn("WRITE new.txt gone", "waiting").question.text
+        agent.allow()
+        assert "replaces all" in agent.turn("WRITE LICENSE gone", "waiting").question.text
+        agent.allow()
+    if name == "opencode":
+        assert (
+            f"folders: {agent.worktree.parent}/*" in agent.turn("RUN touch ../out", "waiting").question.text
+        )
+
+
 def test_a_home_that_is_signed_out_says_so_and_leaves_no_worktree(lab, big, model):
     equip(big, model)
     lab.repository()

@@ -25,7 +25,9 @@ function promptBox(job) {
   const draft = promptDraft(job);
   const send = async (/** @type {string} */ text) => {
     const receipt = await draft.send("prompt", { job: job.id, text, files: draft.value.files });
-    if (receipt) toast(receipt);
+    if (!receipt) return;
+    toast(receipt);
+    document.querySelector(".from-end")?.scrollTo(0, 0);
   };
   const before = grantFor(job) && attachButton(draft, "+");
   return el(
@@ -81,7 +83,7 @@ function screen(job, route) {
   const offered = Object.entries({
     conversation: job.agent && "Chat",
     changes: job.has_diff && "Changes",
-    terminal: "Terminal",
+    terminal: job.mode !== "structured" && "Terminal",
     pr: hasPull && "Pull request",
   }).flatMap(([name, label]) => (label ? [[name, label]] : []));
   const usual = job.agent ? "conversation" : "terminal";

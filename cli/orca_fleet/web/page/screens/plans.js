@@ -41,6 +41,9 @@ export function gateButtons(task, place) {
 
 /** @param {Api.TaskRow} task @param {string} label @param {unknown} place */
 export function taskRow(task, label, place) {
+  const asked = [...state.messages.values()].find((each) => each.type === "question" && each.task === task.name);
+  if (asked && task.state === "dispatched")
+    task = { ...task, category: "waiting", mark: "!", detail: `It asks: ${asked.text}` };
   const isWhole = ["gated", "failed", "blocked"].includes(task.state);
   return el(
     `li.row.${task.category}`,

@@ -3,7 +3,7 @@
 import { checkbox, field, trouble } from "../controls.js";
 import { Draft } from "../drafts.js";
 import { grantFor, state, toast } from "../state.js";
-import { badge, count, el, scrolling, warning } from "../view.js";
+import { badge, count, el, prose, scrolling, warning } from "../view.js";
 
 /** For each outcome of the checks: a category, a mark and words. @type {Record<string, string[]>} */
 const CHECKS = {
@@ -25,9 +25,14 @@ export function pullBadge(pull) {
 
 /** @param {Api.PullRequest} pull */
 function standing(pull) {
+  const isOpen = pull.state === "open";
   const facts = [
-    pull.draft && "It is a draft.",
-    pull.review && REVIEWS[pull.review],
+    isOpen &&
+      pull.checks === "failed" &&
+      pull.failed_checks?.length &&
+      `These have failed: ${pull.failed_checks.join(", ")}.`,
+    isOpen && pull.draft && "It is a draft.",
+    isOpen && pull.review && REVIEWS[pull.review],
     pull.conflict && "It conflicts with its base.",
     pull.following &&
       `The agent gets its failures and reviews, and has had ${pull.rounds_used} of ${count(pull.rounds, "round")}.`,
@@ -40,6 +45,7 @@ function standing(pull) {
     el("p", pullBadge(pull)),
     el("p", facts.filter(Boolean).join(" ")),
     warning(pull.waiting),
+    !isOpen && el("p.detail", prose(`\`orca-fleet pr ${pull.name} --branch NEW-NAME\` opens another.`)),
     warning(pull.stale && `This may be out of date: ${pull.stale}`),
     isWeb ? el("a.link", { href: pull.url, target: "_blank", rel: "noreferrer" }, pull.url) : el("p", pull.url),
   );
@@ -54,9 +60,10 @@ function form(job, { hooks }) {
     draft: false,
     follow: false,
     skip_hooks: false,
+    earlier_commits: false,
   });
   const { value, isSending } = draft;
-  /** @param {string} label @param {"draft" | "follow" | "skip_hooks"} name */
+  /** @param {string} label @param {"draft" | "follow" | "skip_hooks" | "earlier_commits"} name */
   const box = (label, name) => checkbox(label, value[name], (isOn) => draft.change({ [name]: isOn }), isSending);
   const onSubmit = async (/** @type {Event} */ event) => {
     event.preventDefault();
@@ -74,6 +81,9 @@ function form(job, { hooks }) {
     job.agent && !pull?.following && box("Give failed checks and reviews to the agent, and push its fixes", "follow"),
     hooks.length > 0 && box(`Push without my hooks (${hooks.join(", ")}), which run only in my checkout`, "skip_hooks"),
     trouble(draft),
+    !pull &&
+      (draft.refusal === "unsaved_work" || value.earlier_commits) &&
+      box("Publish the earlier commits too", "earlier_commits"),
     el(
       "button.primary",
       { "aria-disabled": isSending },

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from orca_proto import tool_calls
 from orca_proto.v1.agents_pb2 import SOURCE_HOOK
+from orca_relay.agents import permissions
 from orca_relay.agents.json_values import Json, as_dict
 from orca_relay.agents.reports import AskKind, Details, Kind, QuestionPart, Report, Subagent
 from orca_relay.agents.shown_text import conversation_id, first_items, line, paragraphs, question
@@ -75,7 +76,7 @@ def _with_tool_call(report: Report, payload: Json) -> Report:
         parts = tuple(map(_part, questions))
         labels = tuple(line(each.get("label")) for each in first_items(questions[0].get("options")))
         return replace(report, asks=AskKind.QUESTION, text=parts[0].text, options=labels, parts=parts)
-    return replace(report, text=question(tool_calls.describe(name, given)))
+    return replace(report, text=question(permissions.describe(name, given, str(payload.get("cwd")))))
 
 
 def _part(given: Json) -> QuestionPart:
