@@ -27,7 +27,7 @@ window.seen = new Promise((resolve) => {
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(Date.now() / 1000)));
   });
-  observer.observe(rows, { childList: true, subtree: true });
+  observer.observe(rows, { childList: true, characterData: true, subtree: true });
 });
 """
 
