@@ -231,7 +231,7 @@ def test_the_gateway_serves_its_own_files_over_tls_and_drops_a_page_that_misses_
     making = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*making.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
     assert "not a certificate and its key" in lab.error("web", "--tls-cert", key, status=2)["message"]
-    assert "at most a day" in lab.error("pair", "--no-check", "--expires", "2d", status=2)["message"]
+    assert "at most 1d" in lab.error("pair", "--no-check", "--expires", "2d", status=2)["message"]
     hurried = (
         "from orca_fleet.web import session; session.BEAT_SECONDS = 0.5; "
         "from orca_fleet.commands.main import main; main()"
