@@ -16,6 +16,7 @@ from orca_fleet.top import lines
 from orca_fleet.top.emulator import Emulator
 from orca_fleet.top.panels import Panel
 from orca_fleet.views import rows
+from orca_fleet.views.blocks import block_row
 from orca_fleet.views.changes import changes_of
 from orca_fleet.views.mirror import Mirror, TerminalState
 from orca_proto.errors import FleetError
@@ -160,7 +161,7 @@ class Detail(Panel):
         blocks = self._fleet.transcript(job.id, tail=PAGE_BLOCKS, follow=True)
         async with contextlib.aclosing(blocks):
             async for block in blocks:
-                self._paragraphs.append(lines.block(rows.block_row(block)))
+                self._paragraphs.append(lines.block(block_row(block)))
                 loop = asyncio.get_running_loop()
                 if not due or due.when() <= loop.time():
                     due = loop.call_later(_FRAME_SECONDS, self._wrap)

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from rich.text import Text
 
 from orca_fleet.render import layout
+from orca_fleet.views.blocks import BlockRow
 from orca_fleet.views.groups import Node
 from orca_fleet.views.rows import (
     MARKS,
     NEEDS_USER,
-    BlockRow,
     HostRow,
     JobRow,
     MessageRow,

@@ -11,6 +11,7 @@ from orca_fleet.client import outcomes
 from orca_fleet.client.models.conversations import Accounts, Grouping, Usage
 from orca_fleet.render import report_text
 from orca_fleet.views import absence, rows
+from orca_fleet.views.blocks import BlockRow, block_row
 from orca_fleet.views.overview import Overview
 from orca_fleet.web.methods.base import Call, method
 from orca_proto import attachments
@@ -62,7 +63,7 @@ async def find(call: Call[None], job: str) -> rows.JobRow:
 
 @dataclass(frozen=True)
 class TranscriptPage:
-    blocks: list[rows.BlockRow]
+    blocks: list[BlockRow]
     # Blocks before these are left out.
     earlier: bool
 
@@ -74,7 +75,7 @@ async def transcript(
     folder = outcomes.folder_of(await call.fleet.job(job))
     async with contextlib.aclosing(call.fleet.transcript_pages(job, tail=tail, follow=True)) as pages:
         async for blocks, earlier in pages:
-            await call.emit(TranscriptPage([rows.block_row(each, folder) for each in blocks], earlier))
+            await call.emit(TranscriptPage([block_row(each, folder) for each in blocks], earlier))
 
 
 @dataclass(frozen=True)
