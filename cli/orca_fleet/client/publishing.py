@@ -251,7 +251,7 @@ class Publishing:
         upstream = await self._upstream(base_commit)
         if not branch.pushes and not self.entry.worktree.dirty:
             below, where = ([base_commit], self.base_name) if self.base_name else (upstream, head.remote.name)
-            await pushing.note_extra(checkout.git, result.base, below, where, notice)
+            await self.routes.note_extra(result.base, below, where, notice)
         options = Options(self._name, notice, wishes.squash, wishes.message or "", wishes.verify)
         options.summaries = self._summaries(result, is_first=not branch.pushes, options=options)
 

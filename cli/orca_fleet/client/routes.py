@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from orca_fleet.client.merge.hooks import Hooks
@@ -14,6 +15,7 @@ from orca_machine.git import repository_settings
 from orca_machine.git.checkout import Checkout, without_credentials
 from orca_machine.git.remotes import RemoteRepository
 from orca_machine.git.run import readable
+from orca_proto import plurals
 from orca_proto.errors import Code, FleetError, unknown
 from orca_proto.v1.pull_requests_pb2 import ForgeRepository, PushRules, Route
 from orca_proto.v1.workspace_pb2 import Remote
@@ -137,6 +139,14 @@ class Routes:
         if commit := heads.commits.get(branch, ""):
             await place.to_fetch.fetch(branch, commit)
         return branch, commit
+
+    async def note_extra(
+        self, start: str, upstream: list[str], where: str, notice: Callable[[str], None]
+    ) -> None:
+        """Tells of the commits below the job's own that go along. `where` is what `upstream` is called."""
+        if extra := await self.checkout.git.walk([start], upstream, "--no-merges") if upstream else []:
+            commits = plurals.count(len(extra), "commit")
+            notice(f"the job builds on {commits} that {where} lacks, and that a push takes along")
 
     async def forge(self, place: Place) -> tuple[ForgeRepository, Forge]:
         repository = await finding.identify(self.checkout.git, place.address())

@@ -8,7 +8,7 @@ from orca_fleet.client.issues import IssueReader
 from orca_fleet.client.routes import Routes, hooks_notice
 from orca_fleet.client.sources import Source
 from orca_machine.forges import finding, issues, opening
-from orca_machine.git import pushing, work_trees
+from orca_machine.git import work_trees
 from orca_machine.git.run import some
 from orca_proto import follow_ups
 from orca_proto.errors import Code, FleetError
@@ -55,8 +55,9 @@ async def prepare(
     route, _ = await finding.patiently(
         lambda: routes.route(head, tree.branch, base, base_branch, verify=verify), notice
     )
-    where = f"{base.remote.name}/{base_branch}"
-    await pushing.note_extra(source.checkout.git, tree.head or tree.commit, [base_commit], where, notice)
+    await routes.note_extra(
+        tree.head or tree.commit, [base_commit], f"{base.remote.name}/{base_branch}", notice
+    )
     if tree.head:
         paths = await work_trees.changed(source.checkout.git, tree.head, tree.commit)
         notice(f"the pull request will also publish your uncommitted changes to {some(paths)}")

@@ -16,6 +16,7 @@ from orca_controller.replicas.job_replicas import JobEntry
 from orca_controller.store.requests import Placement, Requests
 from orca_machine.forges import opening
 from orca_machine.forges.base import Proposal
+from orca_machine.git import user_rules
 from orca_machine.git.packs import commit_id
 from orca_machine.git.run import some
 from orca_proto import follow_ups
@@ -108,8 +109,8 @@ class Proposer:
         remotes, repositories = await self.forges.remotes(publication), self.publisher.repositories
         result = await repositories.fetch_result(await job.host.reach(), publication.id, lambda _: None)
         base_commit = await self.publisher.fetch_base(publication, remotes)
-        options = ("--no-merges", "--no-commit-header", "--format=%h %s")
-        if extra := await remotes.git.walk([commit_id(result.base)], [base_commit], *options):
+        below = await user_rules.log(remotes.git, ["--no-merges", commit_id(result.base), f"^{base_commit}"])
+        if extra := [f"{each.id[:7]} {each.subject}" for each in below]:
             raise FleetError(
                 Code.UNSAVED_WORK,
                 f"a push would also publish {count(len(extra), 'earlier commit')} that "

@@ -16,7 +16,6 @@ from orca_machine.git.packs import commit_id
 from orca_machine.git.remotes import RemoteRepository
 from orca_machine.git.run import Git, some
 from orca_machine.git.user_rules import Rules
-from orca_proto import plurals
 from orca_proto.errors import Code, FleetError
 from orca_proto.side_commits import DIRTY_START, Side, label
 from orca_proto.v1.code_pb2 import MergeOrder, Result
@@ -39,15 +38,6 @@ class Behind(Exception):
 
     def __init__(self, *orders: MergeOrder) -> None:
         self.orders = orders
-
-
-async def note_extra(
-    git: Git, start: str, upstream: list[str], where: str, notice: Callable[[str], None]
-) -> None:
-    """Tells of the commits below the job's own that go along. `where` is what `upstream` is called."""
-    if extra := await git.walk([start], upstream, "--no-merges") if upstream else []:
-        commits = plurals.count(len(extra), "commit")
-        notice(f"the job builds on {commits} that {where} lacks, and that a push takes along")
 
 
 def add_push(branch: RemoteBranch, push: Push) -> None:
