@@ -22,9 +22,10 @@ SUMMARY = (
 )
 
 
-@pytest.mark.extended
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("engine", [Browser, WebKit], ids=["chromium", "webkit"])
+@pytest.mark.parametrize(
+    "engine", [Browser, pytest.param(WebKit, marks=pytest.mark.extended)], ids=["chromium", "webkit"]
+)
 def test_an_agent_is_started_answered_reviewed_and_proposed(lab, model, gitea, tmp_path, engine):
     repo, ntfy = forges.publish(lab, gitea, FILES), Ntfy(lab)
     equip(big := lab.sshd("big"), model, "claude")
